@@ -1,0 +1,87 @@
+#include "base/error.h"
+
+#include "base/buffer.h"
+#include "base/intern.h"
+
+#include <pthread.h>
+
+// A target can provoke any number of distinct notices.
+enum {
+	MAX_NOTICES = 1000
+};
+
+static struct usp_error *error_create(int os_code, struct usp_buffer *message)
+{
+	struct usp_error *error = usp_alloc(sizeof(*error));
+	*error = (struct usp_error){ .os_code = os_code, .message = usp_buffer_take(message) };
+	return error;
+}
+
+struct usp_error *usp_error_format(const char *format, ...)
+{
+	struct usp_buffer message = { 0 };
+	va_list args;
+	va_start(args, format);
+	usp_buffer_vprintf(&message, format, args);
+	va_end(args);
+	return error_create(0, &message);
+}
+
+struct usp_error *usp_error_os(int os_code, const char *format, ...)
+{
+	struct usp_buffer message = { 0 };
+	char scratch[128];
+	va_list args;
+	va_start(args, format);
+	usp_buffer_vprintf(&message, format, args);
+	va_end(args);
+	usp_buffer_printf(&message, ": %s", strerror_r(os_code, scratch, sizeof(scratch)));
+	return error_create(os_code, &message);
+}
+
+struct usp_error *usp_error_wrap(struct usp_error *error, const char *format, ...)
+{
+	struct usp_buffer message = { 0 };
+	va_list args;
+	va_start(args, format);
+	usp_buffer_vprintf(&message, format, args);
+	va_end(args);
+	usp_buffer_printf(&message, ": %s", error->message);
+	free(error->message);
+	error->message = usp_buffer_take(&message);
+	return error;
+}
+
+void usp_error_destroy(struct usp_error *error)
+{
+	if (error)
+		free(error->message);
+	free(error);
+}
+
+static void (*notice_handler)(const char *message);
+static pthread_mutex_t notice_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct usp_intern notices_given; // Under notice_lock.
+
+void usp_notice(const char *format, ...)
+{
+	if (!notice_handler)
+		return;
+	USP_CLEANUP(usp_buffer_deinit) struct usp_buffer message = { 0 };
+	va_list args;
+	va_start(args, format);
+	usp_buffer_vprintf(&message, format, args);
+	va_end(args);
+
+	pthread_mutex_lock(&notice_lock);
+	uint32_t given = usp_intern_count(&notices_given);
+	if (given < MAX_NOTICES &&
+	    usp_intern_add(&notices_given, message.data, message.size) == given)
+		notice_handler(usp_buffer_text(&message));
+	pthread_mutex_unlock(&notice_lock);
+}
+
+void usp_notice_set_handler(void (*handler)(const char *message))
+{
+	notice_handler = handler;
+}

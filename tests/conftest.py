@@ -1,0 +1,52 @@
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from harness import BUILD
+from harness.box import Box
+
+
+@pytest.fixture(scope="session")
+def stage():
+    """A folder that any user can enter, as the checkout may not be."""
+    os.umask(0o022)
+    with tempfile.TemporaryDirectory(prefix="unspool-test-") as folder:
+        os.chmod(folder, 0o755)
+        shutil.copy(BUILD / "unspool", folder)
+        yield Path(folder)
+
+
+def open_box(stage):
+    with tempfile.TemporaryDirectory(dir=stage) as folder:
+        box = Box(folder, stage / "unspool")
+        yield box
+        box.close()
+
+
+@pytest.fixture
+def box(stage):
+    yield from open_box(stage)
+
+
+@pytest.fixture(scope="module")
+def module_box(stage):
+    """For builds and recordings that several tests of one file share."""
+    yield from open_box(stage)
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport():
+    report = (yield).get_result()
+    if report.skipped and os.environ.get("CI"):
+        report.outcome = "failed"
+        report.longrepr = f"CI allows no skip: {report.longrepr}"
+
+
+def pytest_unconfigure(config):
+    stats = config.pluginmanager.get_plugin("terminalreporter").stats
+    passed, failed, errors, skipped = (
+        len(stats.get(kind, ())) for kind in ("passed", "failed", "error", "skipped"))
+    print(f"{passed} passed, {failed + errors} failed" + f", {skipped} skipped" * bool(skipped))
