@@ -1,0 +1,21 @@
+// Writing a profile to a file whose name picks the format.
+#pragma once
+
+#include "profile/profile.h"
+
+enum usp_format {
+	USP_FORMAT_PPROF,
+	USP_FORMAT_FOLDED,
+	USP_FORMAT_SVG,
+	USP_FORMAT_HTML,
+	USP_FORMAT_SPEEDSCOPE,
+	USP_FORMAT_FIREFOX,
+};
+
+// The error lists the endings that are known.
+struct usp_error *usp_format_from_path(const char *path, enum usp_format *ret);
+bool usp_format_wants_timeline(enum usp_format format);
+// Finds out whether usp_output_write could succeed, and leaves an existing file as it is.
+struct usp_error *usp_output_check(const char *path);
+// Replaces the file atomically: after a failure the earlier one is still whole.
+struct usp_error *usp_output_write(const char *path, const struct usp_profile *profile);

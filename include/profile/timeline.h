@@ -1,0 +1,23 @@
+// When each sample was taken. Kept in an unlinked temporary file, so memory stays flat.
+#pragma once
+
+#include "base/error.h"
+
+struct usp_moment {
+	uint64_t time_ns; // Since the profile's start.
+	uint64_t weight_ns;
+	uint32_t sample; // An id in the profile.
+	uint32_t count; // How many samples it stands for.
+};
+
+struct usp_timeline;
+
+struct usp_error *usp_timeline_create(struct usp_timeline **ret);
+void usp_timeline_destroy(struct usp_timeline *timeline);
+// Moments come nearly in time order; a wait is added when it ends, with the time of its start.
+// A failure to write is reported by usp_timeline_each.
+void usp_timeline_add(struct usp_timeline *timeline, const struct usp_moment *moment);
+// Visits the moments in the order in which they were added. More may be added afterwards.
+struct usp_error *usp_timeline_each(struct usp_timeline *timeline,
+				    void (*visit)(void *context, const struct usp_moment *moment),
+				    void *context);
