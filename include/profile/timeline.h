@@ -21,3 +21,9 @@ void usp_timeline_add(struct usp_timeline *timeline, const struct usp_moment *mo
 struct usp_error *usp_timeline_each(struct usp_timeline *timeline,
 				    void (*visit)(void *context, const struct usp_moment *moment),
 				    void *context);
+// Visits them by group, and within a group by time. `sample_groups` holds
+// a number for each sample id, such as that of its thread. The sort runs on disk.
+struct usp_error *
+usp_timeline_each_sorted(struct usp_timeline *timeline, const uint32_t *sample_groups,
+			 void (*visit)(void *context, const struct usp_moment *moment),
+			 void *context);
