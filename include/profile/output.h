@@ -10,6 +10,7 @@ enum usp_format {
 	USP_FORMAT_HTML,
 	USP_FORMAT_SPEEDSCOPE,
 	USP_FORMAT_FIREFOX,
+	USP_FORMAT_COUNT,
 };
 
 // The error lists the endings that are known.
@@ -19,3 +20,18 @@ bool usp_format_wants_timeline(enum usp_format format);
 struct usp_error *usp_output_check(const char *path);
 // Replaces the file atomically: after a failure the earlier one is still whole.
 struct usp_error *usp_output_write(const char *path, const struct usp_profile *profile);
+
+// Whether the path is a FIFO or a device. That cannot be replaced, so write to it only once.
+bool usp_output_is_stream(const char *path);
+
+// The same for contents of any kind. `write` need not check the stream for errors.
+struct usp_error *usp_file_check(const char *path);
+struct usp_error *usp_file_replace(const char *path,
+				   struct usp_error *(*write)(FILE *file, const void *context),
+				   const void *context);
+
+// `ending` is a format's file name ending without its first dot: "folded", "pb.gz".
+struct usp_error *usp_format_from_ending(const char *ending, enum usp_format *ret);
+// The caller flushes the stream and checks it for errors.
+struct usp_error *usp_format_write(enum usp_format format, FILE *file,
+				   const struct usp_profile *profile);

@@ -61,8 +61,11 @@ struct usp_timeline;
 
 struct usp_profile {
 	USP_VECTOR(struct usp_value_type) value_types; // Set before the first sample is added.
+	uint32_t default_type; // The name of the value type to show, or 0 for the last.
 	struct usp_value_type period_type;
 	int64_t period;
+	// Merged from several rates, so counts of samples do not compare. `period` is the shortest.
+	bool mixed_rates;
 	int64_t start_unix_ns, duration_ns;
 	struct usp_profile_counts counts;
 	USP_VECTOR(uint32_t) comments;
@@ -99,6 +102,17 @@ uint32_t usp_profile_sample_count(const struct usp_profile *profile);
 // NULL if the sample has no such label.
 const char *usp_profile_label(const struct usp_profile *profile,
 			      const struct usp_profile_sample *sample, const char *key);
+
+// Columns are indexes into a sample's values.
+bool usp_profile_find_column(const struct usp_profile *profile, const char *name, size_t *ret);
+// The column that shares are worked out from: CPU or wall time, where the profile has it.
+size_t usp_profile_weight_column(const struct usp_profile *profile);
+// The column "samples", or else the weight.
+size_t usp_profile_count_column(const struct usp_profile *profile);
+
+// "native", "kernel", "jit", "python", "ruby", "lua", "beam" and "marker", then NULL.
+extern const char *const usp_language_names[USP_LANGUAGE_COUNT + 1];
+bool usp_language_is_interpreted(enum usp_language language);
 
 // Appends a frame as folded output shows it, unescaped: "Cart.total (shop.py:12)", "deflate",
 // "do_syscall_64_[k]". With a line of 0: "Cart.total (shop.py)".

@@ -1,0 +1,77 @@
+#include "profile/output.h"
+
+#include "formats.h"
+
+static const struct format {
+	const char *ending;
+	struct usp_error *(*write)(FILE *file, const struct usp_profile *profile);
+	bool wants_timeline;
+} formats[USP_FORMAT_COUNT] = {
+	[USP_FORMAT_PPROF] = { ".pb.gz", usp_pprof_write, false },
+	[USP_FORMAT_FOLDED] = { ".folded", usp_folded_write, false },
+};
+
+static struct usp_error *unknown_format(const char *name)
+{
+	USP_CLEANUP(usp_buffer_deinit) struct usp_buffer list = { 0 };
+	for (size_t i = 0; i < USP_COUNT(formats) && formats[i].ending; i++)
+		usp_buffer_printf(&list, "%s%s", i ? ", " : "", formats[i].ending);
+	return usp_error_format("cannot tell the format of '%s': use one of the endings %s", name,
+				usp_buffer_text(&list));
+}
+
+static bool find_format(const char *path, enum usp_format *ret)
+{
+	for (*ret = 0; *ret < USP_FORMAT_COUNT; ++*ret) {
+		if (formats[*ret].ending && usp_ends_with(path, formats[*ret].ending))
+			return true;
+	}
+	return false;
+}
+
+struct usp_error *usp_format_from_path(const char *path, enum usp_format *ret)
+{
+	return find_format(path, ret) ? NULL : unknown_format(path);
+}
+
+struct usp_error *usp_format_from_ending(const char *ending, enum usp_format *ret)
+{
+	USP_CLEANUP(usp_freep) char *path = usp_format(".%s", ending);
+	return find_format(path, ret) ? NULL : unknown_format(ending);
+}
+
+bool usp_format_wants_timeline(enum usp_format format)
+{
+	return formats[format].wants_timeline;
+}
+
+struct usp_error *usp_format_write(enum usp_format format, FILE *file,
+				   const struct usp_profile *profile)
+{
+	return formats[format].write(file, profile);
+}
+
+struct usp_error *usp_output_check(const char *path)
+{
+	enum usp_format format;
+	struct usp_error *error = usp_format_from_path(path, &format);
+	return error ? error : usp_file_check(path);
+}
+
+struct output {
+	enum usp_format format;
+	const struct usp_profile *profile;
+};
+
+static struct usp_error *write_output(FILE *file, const void *context)
+{
+	const struct output *output = context;
+	return usp_format_write(output->format, file, output->profile);
+}
+
+struct usp_error *usp_output_write(const char *path, const struct usp_profile *profile)
+{
+	struct output output = { .profile = profile };
+	struct usp_error *error = usp_format_from_path(path, &output.format);
+	return error ? error : usp_file_replace(path, write_output, &output);
+}
