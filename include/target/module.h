@@ -16,6 +16,18 @@ struct usp_build_id {
 	uint8_t bytes[USP_BUILD_ID_MAX];
 };
 
+// Room for the longest build id in hexadecimal.
+struct usp_build_id_text {
+	char hex[2 * USP_BUILD_ID_MAX + 1];
+};
+
+static inline bool usp_build_id_equal(const struct usp_build_id *a, const struct usp_build_id *b)
+{
+	return a->size == b->size && memcmp(a->bytes, b->bytes, a->size) == 0;
+}
+
+struct usp_build_id_text usp_build_id_format(const struct usp_build_id *id);
+
 struct usp_segment {
 	uint32_t type, flags; // PT_* and PF_*.
 	uint64_t elf_vaddr, file_off, file_size, memory_size;
@@ -54,6 +66,11 @@ Elf *usp_module_open_elf(const struct usp_module *module);
 // Reads the file's bytes behind an address. Returns how many, which the segment's end may limit.
 size_t usp_module_read(const struct usp_module *module, uint64_t elf_vaddr, void *buffer,
 		       size_t size);
+// Whether the file still holds what was mapped. Ask after reading through a libelf handle: a file
+// can be overwritten in place. The other functions here ask by themselves.
+bool usp_module_intact(const struct usp_module *module);
+// Tells the user what is wrong with the file, unless something has been said of it before.
+void usp_module_complain(const struct usp_module *module, const char *fault);
 // Finds the address of a section that is loaded.
 bool usp_module_section(const struct usp_module *module, const char *name, uint64_t *elf_vaddr_ret,
 			uint64_t *size_ret);

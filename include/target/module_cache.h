@@ -12,6 +12,8 @@ struct usp_mapping_report {
 	struct usp_build_id build_id;
 	uint32_t device_major, device_minor;
 	uint64_t inode;
+	// When a live record was made, or 0. An inode that was written later is another file.
+	uint64_t time_ns;
 };
 
 struct usp_module_search {
@@ -27,8 +29,8 @@ struct usp_module_cache;
 // Borrows what `search` points to for the cache's life.
 struct usp_module_cache *usp_module_cache_create(const struct usp_module_search *search);
 void usp_module_cache_destroy(struct usp_module_cache *cache);
-// Never fails: a file that cannot be used gives an unreadable module and one notice. The cache
-// lends the module until its next call.
+// Never fails: a file that cannot be used gives an unreadable module, and one notice if an address
+// in it is ever symbolized. The cache lends the module until its next call.
 struct usp_mapping usp_module_cache_resolve(struct usp_module_cache *cache,
 					    const struct usp_mapping_report *report);
 // Closes modules that nothing else has referred to since the last call.
