@@ -117,10 +117,12 @@ struct usp_error *usp_folded_write(FILE *file, const struct usp_profile *profile
 {
 	USP_CLEANUP(folding_deinit) struct folding folding = { .profile = profile };
 	// Samples of several rates are counted as if all had been taken at the highest.
-	bool by_time = profile->mixed_rates && profile->period > 0;
+	size_t column = usp_profile_weight_column(profile);
+	bool by_time = profile->mixed_rates && profile->period > 0 &&
+		       profile->value_types.items[column].unit == profile->period_type.unit;
 	int64_t step = by_time ? profile->period : 1;
-	size_t column =
-		by_time ? usp_profile_weight_column(profile) : usp_profile_count_column(profile);
+	if (!by_time)
+		column = usp_profile_count_column(profile);
 	name_locations(&folding);
 	for (uint32_t id = 0; id < usp_profile_sample_count(profile); id++) {
 		struct usp_profile_sample sample = usp_profile_sample(profile, id);

@@ -1,5 +1,6 @@
 #include "profile/profile.h"
 
+#include "base/hash.h"
 #include "profile/timeline.h"
 
 // What `locations` holds, followed by the lines.
@@ -7,11 +8,6 @@ struct stored_location {
 	uint64_t address;
 	uint32_t mapping, line_count;
 	struct usp_line lines[];
-};
-
-// What `samples` holds.
-struct stored_sample {
-	uint32_t stack, label_set;
 };
 
 const char *const usp_language_names[USP_LANGUAGE_COUNT + 1] = {
@@ -44,7 +40,8 @@ void usp_profile_destroy(struct usp_profile *profile)
 	usp_intern_deinit(&profile->locations);
 	usp_intern_deinit(&profile->stacks);
 	usp_intern_deinit(&profile->label_sets);
-	usp_intern_deinit(&profile->samples);
+	free(profile->samples.items);
+	free(profile->sample_slots);
 	free(profile->value_types.items);
 	free(profile->comments.items);
 	free(profile->values.items);
@@ -106,15 +103,42 @@ static uint32_t add_label_set(struct usp_profile *profile, const struct usp_labe
 	return usp_intern_add(&profile->label_sets, sorted, kept * sizeof(*sorted));
 }
 
+static uint32_t *find_sample_slot(const struct usp_profile *profile, struct usp_sample_key key)
+{
+	size_t mask = profile->sample_slot_count - 1;
+	for (size_t at = usp_hash_mix(usp_hash_u64(key.stack), key.label_set);; at++) {
+		uint32_t *slot = &profile->sample_slots[at & mask];
+		if (!*slot || memcmp(&profile->samples.items[*slot - 1], &key, sizeof(key)) == 0)
+			return slot;
+	}
+}
+
+static uint32_t add_sample_key(struct usp_profile *profile, struct usp_sample_key key)
+{
+	if (profile->samples.count * 3 >= profile->sample_slot_count * 2) {
+		free(profile->sample_slots);
+		profile->sample_slot_count = USP_MAX(profile->sample_slot_count * 2, 16);
+		profile->sample_slots = usp_zalloc(profile->sample_slot_count, sizeof(uint32_t));
+		for (uint32_t id = 0; id < profile->samples.count; id++)
+			*find_sample_slot(profile, profile->samples.items[id]) = id + 1;
+	}
+	uint32_t *slot = find_sample_slot(profile, key);
+	if (!*slot) {
+		*usp_vector_add(&profile->samples) = key;
+		*slot = profile->samples.count;
+	}
+	return *slot - 1;
+}
+
 uint32_t usp_profile_add_sample(struct usp_profile *profile,
 				const struct usp_profile_sample *sample)
 {
-	struct stored_sample stored = {
+	struct usp_sample_key key = {
 		.stack = usp_intern_add(&profile->stacks, sample->locations,
 					sample->depth * sizeof(*sample->locations)),
 		.label_set = add_label_set(profile, sample->labels, sample->label_count),
 	};
-	uint32_t id = usp_intern_add(&profile->samples, &stored, sizeof(stored));
+	uint32_t id = add_sample_key(profile, key);
 	size_t width = profile->value_types.count;
 	while (profile->values.count < (id + (size_t)1) * width)
 		*usp_vector_add(&profile->values) = 0;
@@ -148,12 +172,12 @@ struct usp_location usp_profile_location(const struct usp_profile *profile, uint
 
 struct usp_profile_sample usp_profile_sample(const struct usp_profile *profile, uint32_t id)
 {
-	const struct stored_sample *stored = usp_intern_bytes(&profile->samples, id);
+	const struct usp_sample_key *key = &profile->samples.items[id];
 	return (struct usp_profile_sample){
-		.locations = usp_intern_bytes(&profile->stacks, stored->stack),
-		.depth = usp_intern_size(&profile->stacks, stored->stack) / sizeof(uint32_t),
-		.labels = usp_intern_bytes(&profile->label_sets, stored->label_set),
-		.label_count = usp_intern_size(&profile->label_sets, stored->label_set) /
+		.locations = usp_intern_bytes(&profile->stacks, key->stack),
+		.depth = usp_intern_size(&profile->stacks, key->stack) / sizeof(uint32_t),
+		.labels = usp_intern_bytes(&profile->label_sets, key->label_set),
+		.label_count = usp_intern_size(&profile->label_sets, key->label_set) /
 			       sizeof(struct usp_label),
 		.values = &profile->values.items[id * profile->value_types.count],
 	};
@@ -161,7 +185,7 @@ struct usp_profile_sample usp_profile_sample(const struct usp_profile *profile, 
 
 uint32_t usp_profile_sample_count(const struct usp_profile *profile)
 {
-	return usp_intern_count(&profile->samples);
+	return profile->samples.count;
 }
 
 const char *usp_profile_label(const struct usp_profile *profile,
@@ -200,6 +224,65 @@ size_t usp_profile_count_column(const struct usp_profile *profile)
 	size_t column = usp_profile_weight_column(profile);
 	usp_profile_find_column(profile, "samples", &column);
 	return column;
+}
+
+void usp_profile_keep_columns(struct usp_profile *profile, const size_t *columns, size_t count)
+{
+	size_t width = profile->value_types.count;
+	USP_CLEANUP(usp_freep) int64_t *row = usp_zalloc(count, sizeof(*row));
+	for (size_t id = 0; id < profile->samples.count; id++) {
+		for (size_t i = 0; i < count; i++)
+			row[i] = profile->values.items[id * width + columns[i]];
+		memcpy(&profile->values.items[id * count], row, count * sizeof(*row));
+	}
+	profile->values.count = profile->samples.count * count;
+
+	USP_CLEANUP(usp_freep) struct usp_value_type *types = profile->value_types.items;
+	uint32_t default_type = 0;
+	memset(&profile->value_types, 0, sizeof(profile->value_types));
+	for (size_t i = 0; i < count; i++) {
+		*usp_vector_add(&profile->value_types) = types[columns[i]];
+		if (types[columns[i]].name == profile->default_type)
+			default_type = profile->default_type;
+	}
+	profile->default_type = default_type;
+}
+
+static bool has_marker(const struct usp_profile *profile, const struct usp_profile_sample *sample,
+		       uint32_t name)
+{
+	// In a stack from a folded file, the process is a frame, and comes before the markers.
+	enum {
+		ROOT_DEPTH = 3
+	};
+	for (size_t i = sample->depth - USP_MIN(sample->depth, ROOT_DEPTH); i < sample->depth;
+	     i++) {
+		struct usp_location location = usp_profile_location(profile, sample->locations[i]);
+		if (usp_profile_function(profile, location.lines[0].function)->name == name)
+			return true;
+	}
+	return false;
+}
+
+static uint64_t count_marked(const struct usp_profile *profile, const char *marker)
+{
+	size_t column = usp_profile_count_column(profile);
+	uint64_t count = 0;
+	uint32_t name;
+	if (!usp_intern_find(&profile->strings, marker, strlen(marker), &name))
+		return 0;
+	for (uint32_t id = 0; id < profile->samples.count; id++) {
+		struct usp_profile_sample sample = usp_profile_sample(profile, id);
+		if (has_marker(profile, &sample, name))
+			count += sample.values[column];
+	}
+	return count;
+}
+
+void usp_profile_count_markers(struct usp_profile *profile)
+{
+	profile->counts.truncated = count_marked(profile, USP_TRUNCATED);
+	profile->counts.unverified = count_marked(profile, USP_UNVERIFIED);
 }
 
 void usp_profile_frame_text(const struct usp_profile *profile, struct usp_line line,

@@ -57,6 +57,10 @@ struct usp_profile_counts {
 	uint64_t lost, truncated, unverified;
 };
 
+struct usp_sample_key {
+	uint32_t stack, label_set;
+};
+
 struct usp_timeline;
 
 struct usp_profile {
@@ -73,12 +77,21 @@ struct usp_profile {
 	struct usp_timeline *timeline;
 
 	// Use the functions below.
-	struct usp_intern strings, functions, mappings, locations, stacks, label_sets, samples;
+	struct usp_intern strings, functions, mappings, locations, stacks, label_sets;
+	// A merge may hold many millions of samples, so their table is leaner than the others.
+	USP_VECTOR(struct usp_sample_key) samples;
+	uint32_t *sample_slots; // An id plus one, or 0.
+	size_t sample_slot_count;
 	USP_VECTOR(int64_t) values;
 };
 
 struct usp_profile *usp_profile_create(void);
 void usp_profile_destroy(struct usp_profile *profile);
+
+static inline void usp_profile_destroyp(struct usp_profile **profile)
+{
+	usp_profile_destroy(*profile);
+}
 
 // NULL counts as "".
 uint32_t usp_profile_add_string(struct usp_profile *profile, const char *text);
@@ -109,6 +122,10 @@ bool usp_profile_find_column(const struct usp_profile *profile, const char *name
 size_t usp_profile_weight_column(const struct usp_profile *profile);
 // The column "samples", or else the weight.
 size_t usp_profile_count_column(const struct usp_profile *profile);
+// Keeps only these columns, in this order.
+void usp_profile_keep_columns(struct usp_profile *profile, const size_t *columns, size_t count);
+// Sets the counts of truncated and unverified samples from the markers in the stacks.
+void usp_profile_count_markers(struct usp_profile *profile);
 
 // "native", "kernel", "jit", "python", "ruby", "lua", "beam" and "marker", then NULL.
 extern const char *const usp_language_names[USP_LANGUAGE_COUNT + 1];

@@ -1,0 +1,59 @@
+// Functions or lines ranked by their share of a profile, and samples grouped by label.
+#pragma once
+
+#include "profile/profile.h"
+
+// A weight is a value from usp_profile_weight_column, and a count one from
+// usp_profile_count_column.
+struct usp_amount {
+	int64_t weight, count;
+};
+
+struct usp_rank_row {
+	const char *label; // As folded output shows the frame, unescaped: "Cart.total (shop.py)".
+	const char *name, *file; // The file may be "".
+	uint32_t line; // 0 in a ranking of functions.
+	enum usp_language language;
+	struct usp_amount self; // As the leaf.
+	struct usp_amount total; // Anywhere in the stack, once for each sample.
+};
+
+struct usp_rank_options {
+	bool by_line;
+	bool sort_by_total; // Or else by self.
+};
+
+// It borrows the profile, which must not change meanwhile.
+struct usp_ranking {
+	USP_VECTOR(struct usp_rank_row)
+	rows; // The heaviest first. A marker is in it only as a leaf.
+	struct usp_amount all;
+	struct usp_rank_index *index;
+};
+
+void usp_ranking_init(struct usp_ranking *ranking, const struct usp_profile *profile,
+		      const struct usp_rank_options *options);
+void usp_ranking_deinit(struct usp_ranking *ranking);
+// Ranks anew, over these samples only.
+void usp_ranking_select(struct usp_ranking *ranking, const uint32_t *samples, size_t count);
+
+struct usp_group {
+	char *name; // From usp_group_name.
+	USP_VECTOR(uint32_t) samples;
+	struct usp_amount amount;
+};
+
+struct usp_grouping {
+	USP_VECTOR(struct usp_group) groups; // By name, with numbers in numeric order.
+};
+
+void usp_grouping_init(struct usp_grouping *grouping, const struct usp_profile *profile,
+		       const char *const *keys, size_t key_count);
+void usp_grouping_deinit(struct usp_grouping *grouping);
+// Appends "host=a rank=1". A label that the sample lacks has the value "(none)".
+void usp_group_name(const struct usp_profile *profile, const struct usp_profile_sample *sample,
+		    const char *const *keys, size_t key_count, struct usp_buffer *name);
+
+// Writes a value for people: "1.25 s", "3.50 MiB", "1200".
+#define USP_VALUE_TEXT_SIZE 32
+const char *usp_value_text(double value, const char *unit, char text[USP_VALUE_TEXT_SIZE]);

@@ -1,0 +1,253 @@
+#include "profile/rank.h"
+
+#include "frame.h"
+
+#include <math.h>
+
+struct entry {
+	struct usp_rank_row row;
+	uint64_t last_visit; // Keeps a recursive function from counting twice in one sample.
+};
+
+struct usp_rank_index {
+	const struct usp_profile *profile;
+	struct usp_rank_options options;
+	struct usp_intern keys; // The language in one byte, then the label. An id is an entry's.
+	USP_VECTOR(struct entry) entries;
+	USP_VECTOR(uint32_t) location_entries; // Each location's, leaf first.
+	size_t *first_entry; // By location: an index into `location_entries`.
+	uint64_t visit, first_visit; // The latter is the first of the current selection.
+	USP_VECTOR(uint32_t) visited;
+};
+
+static void append_label(const struct usp_rank_index *index, struct usp_line line,
+			 struct usp_buffer *label)
+{
+	const struct usp_profile *profile = index->profile;
+	const struct usp_function *function = usp_profile_function(profile, line.function);
+	bool shows_file = function->file && usp_language_is_interpreted(function->language);
+	usp_profile_frame_text(profile, line, label);
+	if (shows_file)
+		return;
+	if (!index->options.by_line)
+		usp_frame_drop_line(label);
+	else if (function->file && line.line)
+		usp_buffer_printf(label, " (%s:%u)", usp_profile_string(profile, function->file),
+				  line.line);
+}
+
+static uint32_t add_entry(struct usp_rank_index *index, struct usp_line line,
+			  struct usp_buffer *key)
+{
+	const struct usp_profile *profile = index->profile;
+	const struct usp_function *function = usp_profile_function(profile, line.function);
+	if (!index->options.by_line)
+		line.line = 0;
+	key->size = 0;
+	usp_buffer_printf(key, "%c", '0' + function->language);
+	append_label(index, line, key);
+	uint32_t id = usp_intern_add(&index->keys, key->data, key->size);
+	if (id < index->entries.count)
+		return id;
+	struct usp_rank_row row = {
+		.label = (const char *)usp_intern_bytes(&index->keys, id) + 1,
+		.name = usp_profile_string(profile, function->name),
+		.file = usp_profile_string(profile, function->file),
+		.line = line.line,
+		.language = function->language,
+	};
+	if (strlen(row.label) < strlen(row.name))
+		row.name = row.label;
+	*usp_vector_add(&index->entries) = (struct entry){ .row = row };
+	return id;
+}
+
+static void index_locations(struct usp_rank_index *index)
+{
+	USP_CLEANUP(usp_buffer_deinit) struct usp_buffer key = { 0 };
+	uint32_t count = usp_intern_count(&index->profile->locations);
+	index->first_entry = usp_zalloc(count + (size_t)1, sizeof(size_t));
+	for (uint32_t id = 0; id < count; id++) {
+		struct usp_location location = usp_profile_location(index->profile, id);
+		for (size_t i = 0; i < location.line_count; i++) {
+			uint32_t entry = add_entry(index, location.lines[i], &key);
+			*usp_vector_add(&index->location_entries) = entry;
+		}
+		index->first_entry[id + 1] = index->location_entries.count;
+	}
+}
+
+static void add_amount(struct usp_amount *to, struct usp_amount amount)
+{
+	to->weight += amount.weight;
+	to->count += amount.count;
+}
+
+static void visit_entry(struct usp_rank_index *index, uint32_t id, bool is_leaf,
+			struct usp_amount amount)
+{
+	struct entry *entry = &index->entries.items[id];
+	if (entry->last_visit == index->visit ||
+	    (entry->row.language == USP_LANGUAGE_MARKER && !is_leaf))
+		return;
+	if (entry->last_visit < index->first_visit) {
+		entry->row.self = entry->row.total = (struct usp_amount){ 0 };
+		*usp_vector_add(&index->visited) = id;
+	}
+	entry->last_visit = index->visit;
+	add_amount(&entry->row.total, amount);
+	if (is_leaf)
+		add_amount(&entry->row.self, amount);
+}
+
+static void visit_stack(struct usp_rank_index *index, const struct usp_profile_sample *sample,
+			struct usp_amount amount)
+{
+	index->visit++;
+	for (size_t i = 0; i < sample->depth; i++) {
+		const size_t *first = &index->first_entry[sample->locations[i]];
+		for (size_t at = first[0]; at < first[1]; at++)
+			visit_entry(index, index->location_entries.items[at], !i && at == first[0],
+				    amount);
+	}
+}
+
+static int compare_rows(const void *left, const void *right, void *context)
+{
+	const struct usp_rank_row *a = left, *b = right;
+	const struct usp_rank_options *options = context;
+	int by_self = USP_COMPARE(b->self.weight, a->self.weight);
+	int by_total = USP_COMPARE(b->total.weight, a->total.weight);
+	if (by_total && (options->sort_by_total || !by_self))
+		return by_total;
+	if (by_self)
+		return by_self;
+	int by_label = strcmp(a->label, b->label);
+	return by_label ? by_label : USP_COMPARE(a->language, b->language);
+}
+
+// Without a list, the samples are those from 0 to `count`.
+void usp_ranking_select(struct usp_ranking *ranking, const uint32_t *samples, size_t count)
+{
+	struct usp_rank_index *index = ranking->index;
+	size_t weight_column = usp_profile_weight_column(index->profile);
+	size_t count_column = usp_profile_count_column(index->profile);
+	ranking->all = (struct usp_amount){ 0 };
+	ranking->rows.count = index->visited.count = 0;
+	index->first_visit = index->visit + 1;
+	for (size_t i = 0; i < count; i++) {
+		struct usp_profile_sample sample =
+			usp_profile_sample(index->profile, samples ? samples[i] : i);
+		struct usp_amount amount = { sample.values[weight_column],
+					     sample.values[count_column] };
+		add_amount(&ranking->all, amount);
+		if (amount.weight || amount.count)
+			visit_stack(index, &sample, amount);
+	}
+	usp_vector_each (id, &index->visited)
+		*usp_vector_add(&ranking->rows) = index->entries.items[*id].row;
+	if (ranking->rows.count)
+		qsort_r(ranking->rows.items, ranking->rows.count, sizeof(struct usp_rank_row),
+			compare_rows, &index->options);
+}
+
+void usp_ranking_init(struct usp_ranking *ranking, const struct usp_profile *profile,
+		      const struct usp_rank_options *options)
+{
+	*ranking = (struct usp_ranking){ .index = usp_zalloc(1, sizeof(*ranking->index)) };
+	ranking->index->profile = profile;
+	ranking->index->options = *options;
+	index_locations(ranking->index);
+	usp_ranking_select(ranking, NULL, usp_profile_sample_count(profile));
+}
+
+void usp_ranking_deinit(struct usp_ranking *ranking)
+{
+	struct usp_rank_index *index = ranking->index;
+	free(ranking->rows.items);
+	if (!index)
+		return;
+	usp_intern_deinit(&index->keys);
+	free(index->entries.items);
+	free(index->location_entries.items);
+	free(index->first_entry);
+	free(index->visited.items);
+	free(index);
+}
+
+void usp_group_name(const struct usp_profile *profile, const struct usp_profile_sample *sample,
+		    const char *const *keys, size_t key_count, struct usp_buffer *name)
+{
+	for (size_t i = 0; i < key_count; i++) {
+		const char *value = usp_profile_label(profile, sample, keys[i]);
+		usp_buffer_printf(name, "%s%s=%s", i ? " " : "", keys[i], value ? value : "(none)");
+	}
+}
+
+static int compare_groups(const void *left, const void *right)
+{
+	const struct usp_group *a = left, *b = right;
+	return strverscmp(a->name, b->name);
+}
+
+void usp_grouping_init(struct usp_grouping *grouping, const struct usp_profile *profile,
+		       const char *const *keys, size_t key_count)
+{
+	USP_CLEANUP(usp_intern_deinit) struct usp_intern names = { 0 };
+	USP_CLEANUP(usp_buffer_deinit) struct usp_buffer name = { 0 };
+	size_t weight_column = usp_profile_weight_column(profile);
+	size_t count_column = usp_profile_count_column(profile);
+	*grouping = (struct usp_grouping){ 0 };
+	for (uint32_t id = 0; id < usp_profile_sample_count(profile); id++) {
+		struct usp_profile_sample sample = usp_profile_sample(profile, id);
+		name.size = 0;
+		usp_group_name(profile, &sample, keys, key_count, &name);
+		uint32_t place = usp_intern_add(&names, name.data, name.size);
+		if (place >= grouping->groups.count)
+			*usp_vector_add(&grouping->groups) =
+				(struct usp_group){ .name = usp_strdup(usp_buffer_text(&name)) };
+		struct usp_group *group = &grouping->groups.items[place];
+		*usp_vector_add(&group->samples) = id;
+		add_amount(&group->amount, (struct usp_amount){ sample.values[weight_column],
+								sample.values[count_column] });
+	}
+	if (grouping->groups.count)
+		qsort(grouping->groups.items, grouping->groups.count, sizeof(struct usp_group),
+		      compare_groups);
+}
+
+void usp_grouping_deinit(struct usp_grouping *grouping)
+{
+	usp_vector_each (group, &grouping->groups) {
+		free(group->name);
+		free(group->samples.items);
+	}
+	free(grouping->groups.items);
+}
+
+const char *usp_value_text(double value, const char *unit, char text[USP_VALUE_TEXT_SIZE])
+{
+	// For each unit, from the largest step to the smallest.
+	static const struct {
+		const char *unit, *symbol;
+		double size;
+	} steps[] = {
+		{ "nanoseconds", "s", 1e9 },  { "nanoseconds", "ms", 1e6 },
+		{ "nanoseconds", "us", 1e3 }, { "nanoseconds", "ns", 1 },
+		{ "microseconds", "s", 1e6 }, { "microseconds", "ms", 1e3 },
+		{ "microseconds", "us", 1 },  { "milliseconds", "s", 1e3 },
+		{ "milliseconds", "ms", 1 },  { "seconds", "s", 1 },
+		{ "bytes", "GiB", 1 << 30 },  { "bytes", "MiB", 1 << 20 },
+		{ "bytes", "KiB", 1 << 10 },  { "bytes", "B", 1 },
+	};
+	for (size_t i = 0; i < USP_COUNT(steps); i++) {
+		if (strcmp(steps[i].unit, unit) != 0 || fabs(value) < steps[i].size)
+			continue;
+		double scaled = value / steps[i].size;
+		int decimals = steps[i].size == 1 ? 0 : (fabs(scaled) < 100) + (fabs(scaled) < 10);
+		snprintf(text, USP_VALUE_TEXT_SIZE, "%.*f %s", decimals, scaled, steps[i].symbol);
+		return text;
+	}
+	snprintf(text, USP_VALUE_TEXT_SIZE, "%.0f", value);
+	return text;
+}
