@@ -51,6 +51,7 @@ struct usp_arch {
 	const char *name;
 	uint16_t machine; // EM_*.
 	uint8_t sp_reg, fp_reg;
+	uint8_t link_reg; // USP_REG_COUNT where a call pushes its return address.
 	uint32_t callee_saved; // A bit for each.
 	uint64_t perf_reg_mask; // What to ask of PERF_SAMPLE_REGS_USER.
 };
@@ -64,5 +65,5 @@ const struct usp_arch *usp_arch_for_machine(uint16_t machine);
 // Reads the registers of a perf sample: one word for each bit of `mask`. False without pc and sp.
 bool usp_regs_from_perf(const struct usp_arch *arch, uint64_t mask, const void *words,
 			struct usp_regs *ret);
-// Removes a pointer authentication signature from a return address.
+// Removes a pointer authentication signature from a return address of a process on this host.
 uint64_t usp_arch_strip_pc(const struct usp_arch *arch, uint64_t pc);

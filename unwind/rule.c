@@ -1,0 +1,137 @@
+#include "rule.h"
+
+bool usp_rule_add_slot(struct usp_rule *rule, unsigned reg, int64_t offset)
+{
+	if (offset % 8 || offset / 8 != (int16_t)(offset / 8))
+		return false;
+	rule->slots[__builtin_popcount(rule->saved)] = offset / 8;
+	rule->saved |= UINT32_C(1) << reg;
+	return true;
+}
+
+static void keep_registers(const struct usp_regs *regs, uint32_t mask, struct usp_regs *caller)
+{
+	caller->known = regs->known & mask;
+	for (uint32_t left = caller->known; left; left &= left - 1)
+		caller->value[__builtin_ctz(left)] = regs->value[__builtin_ctz(left)];
+}
+
+// Compilers go on describing a register as saved after the epilogue has popped it. The slot is
+// then below sp, where a sample has no copy of it.
+static bool was_popped(const struct usp_expression_input *input, uint64_t slot_addr)
+{
+	enum {
+		RED_ZONE_SIZE = 128
+	};
+	return input->regs->value[input->arch->sp_reg] - slot_addr - 1 < RED_ZONE_SIZE;
+}
+
+static enum usp_stop apply_offsets(const struct usp_rule *rule,
+				   const struct usp_expression_input *input,
+				   struct usp_regs *caller)
+{
+	uint64_t cfa;
+	if (!usp_regs_get(input->regs, rule->cfa_reg, &cfa))
+		return USP_STOP_BAD_FRAME;
+	cfa += rule->cfa_offset;
+	keep_registers(input->regs, input->arch->callee_saved & ~rule->lost, caller);
+	usp_regs_set(caller, input->arch->sp_reg, cfa);
+	if (rule->return_reg != USP_REG_COUNT) {
+		if (!usp_regs_get(input->regs, rule->return_reg, &caller->pc))
+			return USP_STOP_BAD_FRAME;
+	} else if (!usp_memory_u64(input->memory, cfa + rule->return_offset, &caller->pc)) {
+		return USP_STOP_NO_MEMORY;
+	}
+	const int16_t *slot = rule->slots;
+	for (uint32_t left = rule->saved; left; left &= left - 1) {
+		uint64_t addr = cfa + *slot++ * 8, value;
+		if (was_popped(input, addr))
+			continue;
+		if (!usp_memory_u64(input->memory, addr, &value))
+			return USP_STOP_NO_MEMORY;
+		usp_regs_set(caller, __builtin_ctz(left), value);
+	}
+	return USP_GO_ON;
+}
+
+static enum usp_stop restore_register(const struct usp_register_rule *rule,
+				      const struct usp_expression_input *input,
+				      struct usp_regs *caller)
+{
+	uint64_t value;
+	enum usp_stop stop = usp_expression_evaluate(rule->expression, input, &value);
+	if (stop == USP_GO_ON && rule->is_address) {
+		if (rule->reg != USP_RETURN_COLUMN && was_popped(input, value))
+			return USP_GO_ON;
+		if (!usp_memory_u64(input->memory, value, &value))
+			stop = USP_STOP_NO_MEMORY;
+	}
+	if (rule->reg == USP_RETURN_COLUMN) {
+		caller->pc = value;
+		return stop;
+	}
+	if (stop == USP_GO_ON)
+		usp_regs_set(caller, rule->reg, value);
+	else
+		caller->known &= ~(UINT32_C(1) << rule->reg);
+	return rule->reg == input->arch->sp_reg ? stop : USP_GO_ON;
+}
+
+static enum usp_stop apply_expressions(const struct usp_rule_expressions *rule,
+				       struct usp_expression_input input, struct usp_regs *caller)
+{
+	uint64_t cfa;
+	enum usp_stop stop = usp_expression_evaluate(rule->cfa, &input, &cfa);
+	if (stop != USP_GO_ON)
+		return stop;
+	input.cfa = cfa;
+	keep_registers(input.regs, input.arch->callee_saved, caller);
+	usp_regs_set(caller, input.arch->sp_reg, cfa);
+	for (size_t i = 0; i < rule->count && stop == USP_GO_ON; i++)
+		stop = restore_register(&rule->registers[i], &input, caller);
+	return stop;
+}
+
+// The registers in struct rt_sigframe (Linux, arch/*/include/uapi/asm/sigcontext.h), with pc last.
+static enum usp_stop apply_sigreturn(const struct usp_expression_input *input,
+				     struct usp_regs *caller)
+{
+	enum {
+		X86_CONTEXT_OFFSET = 40,
+		ARM64_CONTEXT_OFFSET = 312, // After siginfo_t, ucontext's head and fault_address.
+	};
+	static const uint8_t x86_order[] = {
+		USP_X86_R8,  USP_X86_R9,  USP_X86_R10, USP_X86_R11, USP_X86_R12, USP_X86_R13,
+		USP_X86_R14, USP_X86_R15, USP_X86_RDI, USP_X86_RSI, USP_X86_RBP, USP_X86_RBX,
+		USP_X86_RDX, USP_X86_RAX, USP_X86_RCX, USP_X86_RSP,
+	};
+	bool is_x86 = input->arch == &usp_arch_x86_64;
+	size_t count = is_x86 ? USP_COUNT(x86_order) : USP_REG_COUNT;
+	uint64_t words[USP_REG_COUNT + 1];
+	uint64_t addr = input->regs->value[input->arch->sp_reg] +
+			(is_x86 ? X86_CONTEXT_OFFSET : ARM64_CONTEXT_OFFSET);
+	if (!usp_memory_read(input->memory, addr, words, (count + 1) * sizeof(*words)))
+		return USP_STOP_NO_MEMORY;
+	caller->known = 0;
+	for (size_t i = 0; i < count; i++)
+		usp_regs_set(caller, is_x86 ? x86_order[i] : i, words[i]);
+	caller->pc = words[count];
+	return USP_GO_ON;
+}
+
+enum usp_stop usp_rule_apply(const struct usp_rule *rule, const struct usp_expression_input *input,
+			     struct usp_regs *caller)
+{
+	switch (rule->kind) {
+	case USP_RULE_OFFSETS:
+		return apply_offsets(rule, input, caller);
+	case USP_RULE_EXPRESSIONS:
+		return apply_expressions(rule->expressions, *input, caller);
+	case USP_RULE_SIGRETURN:
+		return apply_sigreturn(input, caller);
+	case USP_RULE_ROOT:
+		return USP_STOP_ROOT;
+	default:
+		return USP_STOP_NO_RULE;
+	}
+}
