@@ -9,6 +9,8 @@ static const struct format {
 } formats[USP_FORMAT_COUNT] = {
 	[USP_FORMAT_PPROF] = { ".pb.gz", usp_pprof_write, false },
 	[USP_FORMAT_FOLDED] = { ".folded", usp_folded_write, false },
+	[USP_FORMAT_SVG] = { ".svg", usp_svg_write, false },
+	[USP_FORMAT_HTML] = { ".html", usp_html_write, false },
 };
 
 static struct usp_error *unknown_format(const char *name)

@@ -1,0 +1,48 @@
+// What is said of the profile as a whole: its title, its totals, its notes and its colours.
+import { changeColour, languageColour } from "./colours.js";
+import { isDiff, languages, sides, storedLanguages, title } from "./data.js";
+import { byId, element, swatch } from "./dom.js";
+import { formatAmount, formatCount, formatShare, plural } from "./format.js";
+
+function summaryOf(side, heading) {
+  const count = side.totals[side.countMetric], metric = side.metrics[side.metric];
+  const facts = [heading];
+  if (count !== undefined) facts.push(plural(count, "sample"));
+  if (metric && side.metric !== side.countMetric) {
+    const amount = formatAmount(side.totals[side.metric], metric);
+    facts.push(metric.unit === "count" ? amount : `${amount} ${metric.name}`);
+  }
+  if (side.durationNs) {
+    facts.push(`${formatAmount(side.durationNs, { unit: "nanoseconds" })} elapsed`);
+  }
+  if (side.scale !== 1) facts.push(`drawn × ${side.scale.toPrecision(3)}`);
+  const doubts = ["truncated", "unverified", "lost"].map(name => {
+    const whole = count + (name === "lost" ? side.lost : 0);
+    const share = side[name] && count ? ` (${formatShare(side[name], whole)})` : "";
+    return element("span", { className: side[name] ? "warning" : "" },
+      `${formatCount(side[name])} ${name}${share}`);
+  });
+  return element("div", { title: side.startMs ? new Date(side.startMs).toLocaleString() : "" },
+    ...facts.filter(Boolean).map(fact => element("span", {}, fact)), ...doubts);
+}
+
+export function showHeader() {
+  byId("title").textContent = title;
+  document.title = `${title} – unspool`;
+  byId("summary").replaceChildren(...isDiff
+    ? [summaryOf(sides[1], "Before:"), summaryOf(sides[0], "After:")] : [summaryOf(sides[0])]);
+  const comments = new Set(sides.flatMap(side => side.comments));
+  byId("notes").hidden = !comments.size;
+  byId("comments").replaceChildren();
+  comments.forEach(comment => byId("comments").append(element("li", {}, comment)));
+}
+
+export function showLegend() {
+  const entries = isDiff
+    ? [["More", 1], ["Less", -1], ["Within noise", 0]].map(
+      ([name, change]) => [name, changeColour(change)])
+    : languages.filter(language => storedLanguages.has(language) && language.id !== "marker")
+      .map(language => [language.name, languageColour(language)]);
+  byId("legend").replaceChildren(
+    ...entries.map(([name, colour]) => element("li", {}, swatch(colour), name)));
+}
