@@ -131,6 +131,9 @@ static void read_dynamic(struct usp_module_state *state, const struct usp_segmen
 		case DT_GNU_HASH:
 			state->dynamic.gnu_hash_elf_vaddr = value;
 			break;
+		case DT_VERSYM:
+			state->dynamic.versions_elf_vaddr = value;
+			break;
 		case DT_HASH:
 			state->dynamic.hash_elf_vaddr = value;
 			break;

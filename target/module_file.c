@@ -81,3 +81,20 @@ size_t usp_file_read(int fd, uint64_t file_off, void *buffer, size_t size)
 	}
 	return done;
 }
+
+static bool is_same_file(const char *a, const char *b)
+{
+	struct stat first, second;
+	return stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev &&
+	       first.st_ino == second.st_ino;
+}
+
+int usp_foreign_root_open(pid_t tid)
+{
+	char root[64], mounts[64];
+	snprintf(root, sizeof(root), "/proc/%d/root", tid);
+	snprintf(mounts, sizeof(mounts), "/proc/%d/ns/mnt", tid);
+	if (is_same_file(root, "/") && is_same_file(mounts, "/proc/self/ns/mnt"))
+		return -1;
+	return open(root, O_PATH | O_DIRECTORY | O_CLOEXEC);
+}

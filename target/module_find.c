@@ -109,24 +109,6 @@ USP_PRINTF(2) static bool try_path(struct finder *finder, const char *format, ..
 	return try_file(finder, AT_FDCWD, usp_buffer_text(&path), USP_LINKS_FOLLOWED);
 }
 
-static bool is_same_file(const char *a, const char *b)
-{
-	struct stat first, second;
-	return stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev &&
-	       first.st_ino == second.st_ino;
-}
-
-// The root of a process that sees other files than we do, or -1.
-static int open_foreign_root(pid_t tid)
-{
-	char root[64], mounts[64];
-	snprintf(root, sizeof(root), "/proc/%d/root", tid);
-	snprintf(mounts, sizeof(mounts), "/proc/%d/ns/mnt", tid);
-	if (is_same_file(root, "/") && is_same_file(mounts, "/proc/self/ns/mnt"))
-		return -1;
-	return open(root, O_PATH | O_DIRECTORY | O_CLOEXEC);
-}
-
 // Debug files are looked for when the process, and its mounts with it, may be gone.
 static void keep_surroundings(struct usp_module *module, int root_fd)
 {
@@ -185,7 +167,7 @@ static void find_live(struct finder *finder)
 {
 	const struct usp_mapping_report *report = finder->report;
 	pid_t tid = report->tid ? report->tid : report->pid;
-	USP_CLEANUP(usp_closep) int root_fd = open_foreign_root(tid);
+	USP_CLEANUP(usp_closep) int root_fd = usp_foreign_root_open(tid);
 	if (!try_by_name(finder, root_fd) && !try_path(finder, "/proc/%d/exe", tid) &&
 	    !try_path(finder, "/proc/%d/map_files/%" PRIx64 "-%" PRIx64, tid, report->start,
 		      report->end) &&

@@ -117,7 +117,8 @@ static bool copy_part(const struct usp_mapping_report *report, const struct imag
 static void undo_relocation(struct usp_dynamic *dynamic, uint64_t bias)
 {
 	uint64_t *addresses[] = { &dynamic->symbols_elf_vaddr, &dynamic->strings_elf_vaddr,
-				  &dynamic->gnu_hash_elf_vaddr, &dynamic->hash_elf_vaddr };
+				  &dynamic->gnu_hash_elf_vaddr, &dynamic->hash_elf_vaddr,
+				  &dynamic->versions_elf_vaddr };
 	for (size_t i = 0; i < USP_COUNT(addresses); i++)
 		if (*addresses[i] >= bias)
 			*addresses[i] -= bias;

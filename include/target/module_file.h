@@ -18,6 +18,8 @@ int usp_path_locate(int root_fd, const char *path, enum usp_links links);
 int usp_file_open(int root_fd, const char *path, enum usp_links links, struct stat *status_ret);
 // Returns how many bytes it read before the end of the file or an error.
 size_t usp_file_read(int fd, uint64_t file_off, void *buffer, size_t size);
+// An O_PATH descriptor of the root of a process that sees other files than we do, or -1.
+int usp_foreign_root_open(pid_t tid);
 
 // Takes over `fd`, a regular file. One that is no ELF file gives an unreadable module.
 struct usp_module *usp_module_adopt(int fd, const char *path);
@@ -41,7 +43,7 @@ const struct usp_module_file *usp_module_file(const struct usp_module *module);
 // Where the dynamic segment says that the exports are. Any address may be 0.
 struct usp_dynamic {
 	uint64_t symbols_elf_vaddr, strings_elf_vaddr, strings_size;
-	uint64_t gnu_hash_elf_vaddr, hash_elf_vaddr;
+	uint64_t gnu_hash_elf_vaddr, hash_elf_vaddr, versions_elf_vaddr;
 };
 
 const struct usp_dynamic *usp_module_dynamic(const struct usp_module *module);

@@ -1,0 +1,15 @@
+// From the name in a file to the name in the source.
+#pragma once
+
+#include "base/buffer.h"
+
+// Zeroed storage is a fresh one. Belongs to one thread.
+struct usp_demangler {
+	struct usp_buffer mangled, text;
+	unsigned timeouts;
+};
+
+void usp_demangler_deinit(struct usp_demangler *demangler);
+// Demangles C++ and Rust, without parameters or hashes, and drops the symbol version and what a
+// compiler adds to the names of its copies of a function. The result lasts until the next call.
+const char *usp_demangle(struct usp_demangler *demangler, const char *name);

@@ -1,0 +1,107 @@
+#include "symbol_table.h"
+
+enum {
+	// How far back a lookup goes for a symbol that encloses later ones, or for aliases.
+	MAX_LOOK_BACK = 256,
+	RADIX_BITS = 11,
+	RADIX = 1 << RADIX_BITS,
+};
+
+void usp_symbol_table_deinit(struct usp_symbol_table *table)
+{
+	free(table->entries.items);
+	usp_buffer_deinit(&table->strings);
+	*table = (struct usp_symbol_table){ 0 };
+}
+
+void usp_symbol_table_add(struct usp_symbol_table *table, struct usp_symbol_entry entry,
+			  const char *name, const char *suffix)
+{
+	if (table->strings.size >= USP_SYMBOL_STRINGS_MAX)
+		return;
+	entry.name_offset = table->strings.size;
+	*usp_vector_add(&table->entries) = entry;
+	usp_buffer_append(&table->strings, name, strlen(name));
+	usp_buffer_append(&table->strings, suffix, strlen(suffix) + 1);
+}
+
+// A radix sort on the bits that differ: qsort would be most of the cost of naming a large program.
+void usp_symbol_table_sort(struct usp_symbol_table *table)
+{
+	size_t count = table->entries.count;
+	if (!count)
+		return;
+	struct usp_symbol_entry *from = table->entries.items;
+	struct usp_symbol_entry *to = usp_resize(NULL, count, sizeof(*to));
+	uint64_t differing = 0;
+	for (size_t i = 0; i < count; i++)
+		differing |= from[i].addr ^ from[0].addr;
+	for (unsigned shift = 0; shift < 64 && differing >> shift; shift += RADIX_BITS) {
+		uint32_t starts[RADIX + 1] = { 0 };
+		for (size_t i = 0; i < count; i++)
+			starts[(from[i].addr >> shift) % RADIX + 1]++;
+		for (size_t digit = 1; digit < RADIX; digit++)
+			starts[digit] += starts[digit - 1];
+		for (size_t i = 0; i < count; i++)
+			to[starts[(from[i].addr >> shift) % RADIX]++] = from[i];
+		struct usp_symbol_entry *sorted = to;
+		to = from;
+		from = sorted;
+	}
+	free(to);
+	table->entries.items = from;
+	table->entries.capacity = count;
+}
+
+static const char *name_of(const struct usp_symbol_table *table,
+			   const struct usp_symbol_entry *entry)
+{
+	return (const char *)table->strings.data + entry->name_offset;
+}
+
+// Lower is better known: "free" before "cfree", "__libc_free" and "__GI___libc_free".
+static uint64_t obscurity(const struct usp_symbol_entry *entry, const char *name)
+{
+	const char *version = strchr(name, '@'); // In .symtab, "@@" marks the current one.
+	uint64_t rank = entry->is_local;
+	rank = rank << 1 | (entry->is_obsolete || (version && version[1] != '@'));
+	rank = rank << 8 | (uint8_t)strspn(name, "_");
+	rank = rank << 1 | entry->is_weak;
+	return rank << 32 | strcspn(name, "@");
+}
+
+static bool is_better_known(const struct usp_symbol_table *table, const struct usp_symbol_entry *a,
+			    const struct usp_symbol_entry *b)
+{
+	const char *a_name = name_of(table, a), *b_name = name_of(table, b);
+	uint64_t a_rank = obscurity(a, a_name), b_rank = obscurity(b, b_name);
+	return a_rank != b_rank ? a_rank < b_rank : strcmp(a_name, b_name) < 0;
+}
+
+size_t usp_symbol_table_rank(const struct usp_symbol_table *table, uint64_t addr)
+{
+	size_t low = 0, high = table->entries.count;
+	while (low < high) {
+		size_t middle = low + (high - low) / 2;
+		if (table->entries.items[middle].addr <= addr)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return low;
+}
+
+const char *usp_symbol_table_find(const struct usp_symbol_table *table, uint64_t addr)
+{
+	const struct usp_symbol_entry *best = NULL;
+	size_t rank = usp_symbol_table_rank(table, addr);
+	for (size_t i = rank; i-- > 0 && rank - i <= MAX_LOOK_BACK;) {
+		const struct usp_symbol_entry *entry = &table->entries.items[i];
+		if (best && entry->addr != best->addr)
+			break;
+		if (addr - entry->addr < entry->size && *name_of(table, entry) &&
+		    (!best || is_better_known(table, entry, best)))
+			best = entry;
+	}
+	return best ? name_of(table, best) : NULL;
+}
