@@ -14,6 +14,13 @@ const struct usp_language_style usp_language_styles[] = {
 	[USP_LANGUAGE_PROCESS] = { "Process", 215, 12 },
 };
 
+struct usp_value_type usp_graph_value_type(const struct usp_graph_side *side)
+{
+	if (side->value >= side->profile->value_types.count)
+		return (struct usp_value_type){};
+	return side->profile->value_types.items[side->value];
+}
+
 double usp_graph_weight(const struct usp_graph_side *side, uint32_t sample)
 {
 	if (side->value >= side->profile->value_types.count)

@@ -35,6 +35,8 @@ void usp_graph_init(struct usp_graph *graph, const struct usp_profile *profile);
 void usp_graph_init_diff(struct usp_graph *graph, const struct usp_flame_diff *diff);
 void usp_graph_deinit(struct usp_graph *graph);
 
+// Empty for a profile that has none.
+struct usp_value_type usp_graph_value_type(const struct usp_graph_side *side);
 // A sample's scaled value. A box cannot be narrower than nothing, so a negative one counts as 0.
 double usp_graph_weight(const struct usp_graph_side *side, uint32_t sample);
 // Appends the names of the busiest processes.

@@ -11,12 +11,14 @@ static const struct format {
 	[USP_FORMAT_FOLDED] = { ".folded", usp_folded_write, false },
 	[USP_FORMAT_SVG] = { ".svg", usp_svg_write, false },
 	[USP_FORMAT_HTML] = { ".html", usp_html_write, false },
+	[USP_FORMAT_SPEEDSCOPE] = { ".speedscope.json", usp_speedscope_write, true },
+	[USP_FORMAT_FIREFOX] = { ".firefox.json", usp_firefox_write, true },
 };
 
 static struct usp_error *unknown_format(const char *name)
 {
 	USP_CLEANUP(usp_buffer_deinit) struct usp_buffer list = { 0 };
-	for (size_t i = 0; i < USP_COUNT(formats) && formats[i].ending; i++)
+	for (size_t i = 0; i < USP_COUNT(formats); i++)
 		usp_buffer_printf(&list, "%s%s", i ? ", " : "", formats[i].ending);
 	return usp_error_format("cannot tell the format of '%s': use one of the endings %s", name,
 				usp_buffer_text(&list));
@@ -25,7 +27,7 @@ static struct usp_error *unknown_format(const char *name)
 static bool find_format(const char *path, enum usp_format *ret)
 {
 	for (*ret = 0; *ret < USP_FORMAT_COUNT; ++*ret) {
-		if (formats[*ret].ending && usp_ends_with(path, formats[*ret].ending))
+		if (usp_ends_with(path, formats[*ret].ending))
 			return true;
 	}
 	return false;

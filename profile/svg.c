@@ -1,4 +1,5 @@
-// A flame graph as a picture: no script, and a tooltip on each box.
+// A flame graph as a picture: no script, and a tooltip on each box. The root is at the top, or one
+// deep stack would push all the rest out of sight.
 #include "base/hash.h"
 #include "base/text.h"
 #include "formats.h"
@@ -124,9 +125,7 @@ static void write_text(FILE *file, const char *text, size_t most)
 static void append_amount(struct usp_buffer *text, const struct usp_graph_side *side, double amount)
 {
 	const struct usp_profile *profile = side->profile;
-	struct usp_value_type type = {};
-	if (side->value < profile->value_types.count)
-		type = profile->value_types.items[side->value];
+	struct usp_value_type type = usp_graph_value_type(side);
 	const char *unit = usp_profile_string(profile, type.unit);
 	if (strcmp(unit, "nanoseconds") != 0)
 		usp_buffer_printf(
@@ -222,7 +221,7 @@ static void write_box(struct picture *picture, uint32_t id)
 
 	double x = MARGIN + box->left * picture->pixels_per_weight;
 	double width = box_weight(box) * picture->pixels_per_weight;
-	uint64_t y = HEADER_HEIGHT + (uint64_t)(picture->row_count - 1 - box->row) * ROW_HEIGHT;
+	uint64_t y = HEADER_HEIGHT + (uint64_t)box->row * ROW_HEIGHT;
 	fprintf(picture->file,
 		"</title><rect x=\"%.2f\" y=\"%" PRIu64 "\" width=\"%.2f\" height=\"%d\" "
 		"fill=\"#%06" PRIx32 "\"%s/>",

@@ -114,15 +114,23 @@ static int reader_fill(struct reader *reader)
 	return spool_read(reader->fd, reader->next - reader->count, reader->block, reader->count);
 }
 
+struct usp_error *
+usp_timeline_each_in(struct usp_timeline *timeline, uint64_t skipped, uint64_t count,
+		     void (*visit)(void *context, const struct usp_moment *moment), void *context)
+{
+	int code = flush(timeline);
+	struct reader reader = { .fd = timeline->fd, .next = skipped, .end = skipped + count };
+	while (!code && !(code = reader_fill(&reader)) && reader.count)
+		visit(context, &reader.block[reader.at++]);
+	return code ? spool_error(code) : NULL;
+}
+
 struct usp_error *usp_timeline_each(struct usp_timeline *timeline,
 				    void (*visit)(void *context, const struct usp_moment *moment),
 				    void *context)
 {
-	int code = flush(timeline);
-	struct reader reader = { .fd = timeline->fd, .end = timeline->stored_count };
-	while (!code && !(code = reader_fill(&reader)) && reader.count)
-		visit(context, &reader.block[reader.at++]);
-	return code ? spool_error(code) : NULL;
+	uint64_t count = timeline->stored_count + timeline->pending_count;
+	return usp_timeline_each_in(timeline, 0, count, visit, context);
 }
 
 static int compare_moments(const void *left, const void *right, void *sample_groups)
@@ -169,7 +177,7 @@ static void sift_down(struct reader **heap, size_t count, size_t at, const uint3
 }
 
 static int merge_runs(int fd, uint64_t moment_count, const uint32_t *groups,
-		      void (*visit)(void *context, const struct usp_moment *moment), void *context)
+		      struct usp_timeline *sorted)
 {
 	size_t count = (moment_count + RUN_MOMENTS - 1) / RUN_MOMENTS;
 	USP_CLEANUP(usp_freep) struct reader *readers = usp_zalloc(count, sizeof(*readers));
@@ -184,7 +192,7 @@ static int merge_runs(int fd, uint64_t moment_count, const uint32_t *groups,
 			sift_down(heap, count, i, groups);
 	}
 	while (count && !code) {
-		visit(context, &heap[0]->block[heap[0]->at++]);
+		usp_timeline_add(sorted, &heap[0]->block[heap[0]->at++]);
 		if ((code = reader_fill(heap[0])))
 			break;
 		if (!heap[0]->count)
@@ -194,16 +202,17 @@ static int merge_runs(int fd, uint64_t moment_count, const uint32_t *groups,
 	return code;
 }
 
-struct usp_error *
-usp_timeline_each_sorted(struct usp_timeline *timeline, const uint32_t *sample_groups,
-			 void (*visit)(void *context, const struct usp_moment *moment),
-			 void *context)
+struct usp_error *usp_timeline_sort(struct usp_timeline *timeline, const uint32_t *sample_groups,
+				    struct usp_timeline **ret)
 {
 	USP_CLEANUP(usp_closep) int fd = spool_open();
 	int code = fd < 0 ? errno : flush(timeline);
-	if (!code)
-		code = write_sorted_runs(timeline, sample_groups, fd);
-	if (!code)
-		code = merge_runs(fd, timeline->stored_count, sample_groups, visit, context);
-	return code ? spool_error(code) : NULL;
+	if (code || (code = write_sorted_runs(timeline, sample_groups, fd)))
+		return spool_error(code);
+	struct usp_error *error = usp_timeline_create(ret);
+	if (error || !(code = merge_runs(fd, timeline->stored_count, sample_groups, *ret)))
+		return error;
+	usp_timeline_destroy(*ret);
+	*ret = NULL;
+	return spool_error(code);
 }

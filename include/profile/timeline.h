@@ -21,9 +21,11 @@ void usp_timeline_add(struct usp_timeline *timeline, const struct usp_moment *mo
 struct usp_error *usp_timeline_each(struct usp_timeline *timeline,
 				    void (*visit)(void *context, const struct usp_moment *moment),
 				    void *context);
-// Visits them by group, and within a group by time. `sample_groups` holds
-// a number for each sample id, such as that of its thread. The sort runs on disk.
+// The same for `count` of them, after the first `skipped`.
 struct usp_error *
-usp_timeline_each_sorted(struct usp_timeline *timeline, const uint32_t *sample_groups,
-			 void (*visit)(void *context, const struct usp_moment *moment),
-			 void *context);
+usp_timeline_each_in(struct usp_timeline *timeline, uint64_t skipped, uint64_t count,
+		     void (*visit)(void *context, const struct usp_moment *moment), void *context);
+// Makes a copy that is in order of group, and within a group of time. `sample_groups` holds a
+// number for each sample id, such as that of its thread. The sort runs on disk.
+struct usp_error *usp_timeline_sort(struct usp_timeline *timeline, const uint32_t *sample_groups,
+				    struct usp_timeline **ret);

@@ -37,5 +37,6 @@ export function changeColour(change) {
   return tone(change > 0 ? 4 : 212, 85, 0.22 + 0.45 * Math.sqrt(Math.abs(change)));
 }
 
+export const matchColour = () => tone(305, 90, 0.6);
 export const boxColour = box =>
   isDiff ? changeColour(changeOf(box.value, box.other)) : frameColour(box.site.frame);

@@ -1,6 +1,6 @@
 // Draws the flame graph, and takes its pointer and keys. Only the rows in sight are drawn: boxes
 // on a canvas, and the names of the wide ones as elements, which can be selected and read aloud.
-import { boxColour, themeColour } from "./colours.js";
+import { boxColour, matchColour, themeColour } from "./colours.js";
 import { byId, element } from "./dom.js";
 import { siteText } from "./format.js";
 import { describe, hideTooltip, showStatus, showTooltip } from "./tooltip.js";
@@ -102,7 +102,8 @@ export class Flame {
 
   drawPlace(context, labels, { box, left, width }, top) {
     const { frame } = box.site;
-    const dim = this.matches ? !this.matches.has(frame) : box.depth < this.zoomed.depth;
+    const found = this.matches && this.matches.has(frame);
+    const dim = this.matches ? !found : box.depth < this.zoomed.depth;
     const inner = width > 3 ? width - 1 : width;
     const outline = (colour, lineWidth, dashes) => {
       Object.assign(context, { strokeStyle: themeColour(colour), lineWidth, globalAlpha: 1 });
@@ -110,8 +111,8 @@ export class Flame {
       context.strokeRect(left + lineWidth / 2, top + lineWidth / 2,
         Math.max(inner - lineWidth, 0), ROW_HEIGHT - 1 - lineWidth);
     };
-    context.globalAlpha = !dim ? 1 : this.matches ? 0.2 : 0.45;
-    context.fillStyle = boxColour(box);
+    context.globalAlpha = dim ? 0.45 : 1;
+    context.fillStyle = found ? matchColour() : boxColour(box);
     context.fillRect(left, top, inner, ROW_HEIGHT - 1);
     if (frame.language.id === "marker") outline("--warning", 1, [3, 2]);
     if (box === this.selected && box !== this.root) outline("--text", 2, []);
