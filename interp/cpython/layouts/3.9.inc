@@ -1,0 +1,31 @@
+// Written by tools/layouts/cpython.py from the headers of 3.9.23.
+{
+	.minor = 9, .free_threaded = false, .machine = EM_X86_64,
+	.headers = {
+		.runtime_interpreters = 32, .interp_next = 0, .interp_threads = 8,
+		.interp_modules = 856, .thread_next = 8, .thread_interp = 16, .thread_frame = 24,
+		.thread_pthread = 176, .frame_previous = 24, .frame_code = 32,
+		.frame_position = 104, .frame_object_size = 368, .code_name = 112, .code_file = 104,
+		.code_lines = 120, .code_first_line = 40, .code_size = 176, .object_type = 8,
+		.object_length = 16, .bytes_data = 32, .string_state = 32, .string_ascii_size = 48,
+		.string_compact_size = 72, .string_size = 80, .string_kind_bit = 2,
+		.string_compact_bit = 5, .string_ascii_bit = 6, .type_basic_size = 32,
+		.type_flags = 168, .type_dict_offset = 288, .dict_keys = 32, .dict_values = 40,
+		.keys_slots = 8, .keys_count = 32, .keys_indices = 40,
+	},
+},
+{
+	.minor = 9, .free_threaded = false, .machine = EM_AARCH64,
+	.headers = {
+		.runtime_interpreters = 32, .interp_next = 0, .interp_threads = 8,
+		.interp_modules = 856, .thread_next = 8, .thread_interp = 16, .thread_frame = 24,
+		.thread_pthread = 176, .frame_previous = 24, .frame_code = 32,
+		.frame_position = 104, .frame_object_size = 368, .code_name = 112, .code_file = 104,
+		.code_lines = 120, .code_first_line = 40, .code_size = 176, .object_type = 8,
+		.object_length = 16, .bytes_data = 32, .string_state = 32, .string_ascii_size = 48,
+		.string_compact_size = 72, .string_size = 80, .string_kind_bit = 2,
+		.string_compact_bit = 5, .string_ascii_bit = 6, .type_basic_size = 32,
+		.type_flags = 168, .type_dict_offset = 288, .dict_keys = 32, .dict_values = 40,
+		.keys_slots = 8, .keys_count = 32, .keys_indices = 40,
+	},
+},

@@ -1,0 +1,11 @@
+// Written by tools/layouts/cpython.py.
+#include "3.10.inc"
+#include "3.11.inc"
+#include "3.12.inc"
+#include "3.13.inc"
+#include "3.13t.inc"
+#include "3.14.inc"
+#include "3.14t.inc"
+#include "3.15.inc"
+#include "3.15t.inc"
+#include "3.9.inc"

@@ -1,0 +1,72 @@
+// C functions for the workloads to call through ctypes.
+#include <pthread.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
+
+#define EXPORT(declaration) \
+	__attribute__((noinline)) declaration; \
+	declaration
+
+static volatile long sink_a, sink_b;
+
+EXPORT(void leaf_a(int rounds))
+{
+	for (int i = 0; i < rounds; i++)
+		sink_a += i;
+}
+
+EXPORT(void leaf_b(int rounds))
+{
+	for (int i = 0; i < rounds; i++)
+		sink_b ^= i;
+}
+
+EXPORT(void call_back(void (*callback)(int), int argument))
+{
+	callback(argument);
+	sink_a = 0; // No tail call.
+}
+
+struct job {
+	void (*callback)(int);
+	int milliseconds;
+};
+
+static long cpu_milliseconds(void)
+{
+	struct timespec now;
+	clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+	return now.tv_sec * 1000 + now.tv_nsec / 1000000;
+}
+
+// Each callback makes and frees a thread state.
+EXPORT(void *c_thread(void *argument))
+{
+	const struct job *job = argument;
+	while (cpu_milliseconds() < job->milliseconds) {
+		leaf_b(20000);
+		if (job->callback)
+			call_back(job->callback, 0);
+	}
+	return NULL;
+}
+
+EXPORT(void run_c_thread(void (*callback)(int), int milliseconds))
+{
+	struct job job = { callback, milliseconds };
+	pthread_t thread;
+	pthread_create(&thread, NULL, c_thread, &job);
+	pthread_join(thread, NULL);
+}
+
+// The interpreter is not told of this fork.
+EXPORT(void fork_and_call(void (*callback)(int)))
+{
+	pid_t child = fork();
+	if (child == 0) {
+		callback(0);
+		_exit(0);
+	}
+	waitpid(child, NULL, 0);
+}
