@@ -1,0 +1,44 @@
+// What changed between two profiles, and whether sampling noise could explain it.
+#pragma once
+
+#include "profile/profile.h"
+
+struct usp_change {
+	double before, after; // In the unit of the weight column. `before` is scaled.
+	double percent; // The difference, in percent of all of BEFORE.
+	double sigmas; // The difference, in standard deviations of the sampling noise.
+	bool significant;
+};
+
+struct usp_diff_row {
+	char *label; // As in struct usp_rank_row.
+	enum usp_language language;
+	struct usp_change self, total;
+};
+
+struct usp_diff {
+	// Copies with the same value types, in which one function has one name in both builds.
+	struct usp_profile *before, *after;
+	double before_scale; // 1, or what makes the two sums equal.
+	double noise_percent; // About the largest change that may not be significant.
+	bool noise_known; // If not, there are no counts of samples, and every change is
+			  // significant.
+	bool shares_changed; // Whether any function's share of its profile changed significantly.
+	struct usp_change whole;
+	USP_VECTOR(struct usp_diff_row) rows; // The significant first, then by change in self.
+};
+
+// With `relative`, it compares shares and not amounts. Call usp_diff_deinit after a failure too.
+struct usp_error *usp_diff_init(struct usp_diff *diff, const struct usp_profile *before,
+				const struct usp_profile *after, bool relative);
+void usp_diff_deinit(struct usp_diff *diff);
+
+struct usp_regression {
+	const struct usp_diff_row *row; // NULL for the whole profile.
+	const struct usp_change *change;
+};
+
+// Whether anything grew significantly, and by more than `percent` of all of BEFORE. The result is
+// the most telling such change: the largest in self, else the whole, else the largest in total.
+bool usp_diff_find_regression(const struct usp_diff *diff, double percent,
+			      struct usp_regression *ret);

@@ -1,0 +1,284 @@
+#include "profile/filter.h"
+
+#include "copy.h"
+#include "profile/rank.h"
+#include "profile/timeline.h"
+
+#include <fnmatch.h>
+
+// What a function, or a location or a stack with it, has.
+enum {
+	FOCUSED = 1 << 0,
+	IGNORED = 1 << 1,
+	IN_LANGUAGE = 1 << 2,
+};
+
+struct pass {
+	struct usp_copy copy;
+	const struct usp_filter *filter;
+	uint8_t *location_traits;
+	uint32_t *new_ids; // By sample, where there is a timeline.
+	// Neighbouring samples mostly share their labels, so these are worked out on a change.
+	const struct usp_label *labels;
+	bool labels_pass;
+	uint32_t group_location;
+};
+
+static void pass_deinit(struct pass *pass)
+{
+	usp_copy_deinit(&pass->copy);
+	usp_profile_destroy(pass->copy.to);
+	free(pass->location_traits);
+	free(pass->new_ids);
+}
+
+static void free_patterns(struct usp_name_pattern *patterns, size_t count)
+{
+	for (size_t i = 0; i < count; i++) {
+		regfree(patterns[i].regex);
+		free(patterns[i].regex);
+	}
+	free(patterns);
+}
+
+void usp_filter_deinit(struct usp_filter *filter)
+{
+	free(filter->rules.items);
+	free_patterns(filter->focus.items, filter->focus.count);
+	free_patterns(filter->ignore.items, filter->ignore.count);
+	free(filter->label_keys.items);
+}
+
+struct usp_error *usp_filter_add_pattern(struct usp_filter *filter, const char *text, bool ignore)
+{
+	struct usp_name_pattern pattern = { text, usp_alloc(sizeof(regex_t)) };
+	int code = regcomp(pattern.regex, text, REG_EXTENDED | REG_NOSUB);
+	if (code) {
+		char cause[128];
+		regerror(code, pattern.regex, cause, sizeof(cause));
+		free(pattern.regex);
+		return usp_error_format("'%s' is not a regular expression: %s", text, cause);
+	}
+	*usp_vector_add(ignore ? &filter->ignore : &filter->focus) = pattern;
+	return NULL;
+}
+
+bool usp_filter_selects(const struct usp_filter *filter)
+{
+	return filter->rules.count || filter->focus.count || filter->ignore.count ||
+	       filter->languages;
+}
+
+static bool matches_any(const struct usp_name_pattern *patterns, size_t count, const char *name)
+{
+	for (size_t i = 0; i < count; i++) {
+		if (!strcmp(patterns[i].text, name) ||
+		    !regexec(patterns[i].regex, name, 0, NULL, 0))
+			return true;
+	}
+	return false;
+}
+
+static bool wants_language(const struct usp_filter *filter, enum usp_language language)
+{
+	return !filter->languages || filter->languages & 1u << language;
+}
+
+static uint8_t *trace_locations(const struct usp_filter *filter, const struct usp_profile *profile)
+{
+	uint32_t function_count = usp_intern_count(&profile->functions);
+	USP_CLEANUP(usp_freep) uint8_t *functions = usp_zalloc(function_count, 1);
+	for (uint32_t id = 0; id < function_count; id++) {
+		const struct usp_function *function = usp_profile_function(profile, id);
+		const char *name = usp_profile_string(profile, function->name);
+		functions[id] =
+			FOCUSED * matches_any(filter->focus.items, filter->focus.count, name) |
+			IGNORED * matches_any(filter->ignore.items, filter->ignore.count, name) |
+			IN_LANGUAGE * wants_language(filter, function->language);
+	}
+	uint8_t *locations = usp_zalloc(usp_intern_count(&profile->locations), 1);
+	for (uint32_t id = 0; id < usp_intern_count(&profile->locations); id++) {
+		struct usp_location location = usp_profile_location(profile, id);
+		for (size_t i = 0; i < location.line_count; i++)
+			locations[id] |= functions[location.lines[i].function];
+	}
+	return locations;
+}
+
+static bool stack_passes(const struct pass *pass, const struct usp_profile_sample *sample)
+{
+	unsigned traits = (pass->filter->focus.count ? 0 : FOCUSED) |
+			  (pass->filter->languages ? 0 : IN_LANGUAGE);
+	for (size_t i = 0; i < sample->depth; i++)
+		traits |= pass->location_traits[sample->locations[i]];
+	return traits == (FOCUSED | IN_LANGUAGE);
+}
+
+static bool rule_matches(const struct usp_label_rule *rule, const struct usp_profile *profile,
+			 const struct usp_profile_sample *sample)
+{
+	for (size_t i = 0; i < sample->label_count; i++) {
+		const char *value = usp_profile_string(profile, sample->labels[i].value);
+		if (strcmp(usp_profile_string(profile, sample->labels[i].key), rule->key) == 0 &&
+		    (strcmp(rule->value, value) == 0 || fnmatch(rule->value, value, 0) == 0))
+			return true;
+	}
+	return false;
+}
+
+static bool labels_pass(const struct usp_filter *filter, const struct usp_profile *profile,
+			const struct usp_profile_sample *sample)
+{
+	usp_vector_each_const(rule, &filter->rules)
+	{
+		bool passes = rule_matches(rule, profile, sample) != rule->negated;
+		usp_vector_each_const(other, &filter->rules)
+		{
+			if (!passes && !rule->negated && !other->negated)
+				passes = strcmp(other->key, rule->key) == 0 &&
+					 rule_matches(other, profile, sample);
+		}
+		if (!passes)
+			return false;
+	}
+	return true;
+}
+
+static bool keeps_label(const struct usp_filter *filter, const char *key)
+{
+	usp_vector_each_const(listed, &filter->label_keys)
+	{
+		if (strcmp(*listed, key) == 0)
+			return filter->keeps_listed;
+	}
+	return !filter->keeps_listed;
+}
+
+static uint32_t add_group_location(struct pass *pass, const struct usp_profile_sample *sample)
+{
+	struct usp_profile *to = pass->copy.to;
+	USP_CLEANUP(usp_buffer_deinit) struct usp_buffer name = { 0 };
+	usp_group_name(pass->copy.from, sample, pass->filter->group_keys,
+		       pass->filter->group_key_count, &name);
+	struct usp_function function = { .name = usp_profile_add_string(to, usp_buffer_text(&name)),
+					 .language = USP_LANGUAGE_MARKER };
+	struct usp_line line = { .function = usp_profile_add_function(to, &function) };
+	struct usp_location location = { .mapping = USP_NO_ID, .line_count = 1, .lines = &line };
+	return usp_profile_add_location(to, &location);
+}
+
+static void change_labels(struct pass *pass, const struct usp_profile_sample *sample)
+{
+	struct usp_copy *copy = &pass->copy;
+	pass->labels = sample->labels;
+	pass->labels_pass = labels_pass(pass->filter, copy->from, sample);
+	copy->labels.count = 0;
+	if (!pass->labels_pass)
+		return;
+	for (size_t i = 0; i < sample->label_count; i++) {
+		if (keeps_label(pass->filter,
+				usp_profile_string(copy->from, sample->labels[i].key)))
+			usp_copy_label(copy, sample->labels[i]);
+	}
+	if (pass->filter->group_key_count)
+		pass->group_location = add_group_location(pass, sample);
+}
+
+static bool is_marker(const struct usp_profile *profile, uint32_t location)
+{
+	uint32_t function = usp_profile_location(profile, location).lines[0].function;
+	return usp_profile_function(profile, function)->language == USP_LANGUAGE_MARKER;
+}
+
+static void insert_group(struct pass *pass)
+{
+	struct usp_copy *copy = &pass->copy;
+	uint32_t *place = usp_vector_add(&copy->stack);
+	for (; place > copy->stack.items && is_marker(copy->to, place[-1]); place--)
+		place[0] = place[-1];
+	*place = pass->group_location;
+}
+
+static bool keep_function(struct usp_copy *copy, struct usp_function *function)
+{
+	const struct pass *pass = USP_CONTAINER_OF(copy, struct pass, copy);
+	return function->language == USP_LANGUAGE_MARKER ||
+	       wants_language(pass->filter, function->language);
+}
+
+static uint32_t filter_sample(struct pass *pass, struct usp_profile_sample sample)
+{
+	if (sample.labels != pass->labels)
+		change_labels(pass, &sample);
+	if (!pass->labels_pass || !stack_passes(pass, &sample))
+		return USP_NO_ID;
+	usp_copy_stack(&pass->copy, &sample);
+	if (pass->filter->group_key_count)
+		insert_group(pass);
+	return usp_copy_add(&pass->copy, sample.values);
+}
+
+static void filter_moment(void *context, const struct usp_moment *moment)
+{
+	struct pass *pass = context;
+	struct usp_moment kept = *moment;
+	kept.sample = pass->new_ids[moment->sample];
+	if (kept.sample != USP_NO_ID)
+		usp_timeline_add(pass->copy.to->timeline, &kept);
+}
+
+static struct usp_error *no_such_type(const struct usp_profile *profile, const char *name)
+{
+	USP_CLEANUP(usp_buffer_deinit) struct usp_buffer list = { 0 };
+	usp_vector_each_const(type, &profile->value_types) usp_buffer_printf(
+		&list, "%s%s", list.size ? ", " : "", usp_profile_string(profile, type->name));
+	return usp_error_format("it has no sample type '%s', only %s", name,
+				usp_buffer_text(&list));
+}
+
+static struct usp_error *copy_kept(const struct usp_filter *filter, struct usp_profile **profile)
+{
+	struct usp_profile *from = *profile;
+	uint32_t count = usp_profile_sample_count(from);
+	USP_CLEANUP(pass_deinit)
+	struct pass pass = {
+		.copy = { .to = usp_profile_create(),
+			  .from = from,
+			  .edit_function = keep_function },
+		.filter = filter,
+		.location_traits = trace_locations(filter, from),
+		.new_ids = from->timeline ? usp_zalloc(count, sizeof(uint32_t)) : NULL,
+	};
+	usp_copy_init(&pass.copy);
+	usp_copy_header(&pass.copy);
+	for (uint32_t id = 0; id < count; id++) {
+		uint32_t new_id = filter_sample(&pass, usp_profile_sample(from, id));
+		if (pass.new_ids)
+			pass.new_ids[id] = new_id;
+	}
+	if (usp_filter_selects(filter))
+		usp_profile_count_markers(pass.copy.to);
+	struct usp_error *error = NULL;
+	if (from->timeline && ((error = usp_timeline_create(&pass.copy.to->timeline)) ||
+			       (error = usp_timeline_each(from->timeline, filter_moment, &pass))))
+		return error;
+	*profile = pass.copy.to;
+	pass.copy.to = from; // For pass_deinit to destroy.
+	return NULL;
+}
+
+struct usp_error *usp_filter_apply(const struct usp_filter *filter, struct usp_profile **profile)
+{
+	size_t column = 0;
+	if (filter->sample_type && !usp_profile_find_column(*profile, filter->sample_type, &column))
+		return no_such_type(*profile, filter->sample_type);
+	struct usp_error *error = NULL;
+	if (usp_filter_selects(filter) || filter->keeps_listed || filter->label_keys.count ||
+	    filter->group_key_count)
+		error = copy_kept(filter, profile);
+	if (error || !filter->sample_type)
+		return error;
+	usp_profile_keep_columns(*profile, &column, 1);
+	(*profile)->mixed_rates &= strcmp(filter->sample_type, "samples") == 0;
+	return NULL;
+}

@@ -1,0 +1,269 @@
+// Turns a parsed pprof file into a profile.
+#include "frame.h"
+#include "pprof_parse.h"
+
+#include <inttypes.h>
+
+// By index in the file's tables, the id in the profile.
+struct resolver {
+	struct usp_pprof file;
+	struct usp_profile *profile;
+	USP_VECTOR(uint32_t) mappings, functions, locations;
+	USP_VECTOR(struct usp_label) labels;
+	USP_VECTOR(struct usp_line) lines; // Scratch space.
+	bool is_ours;
+	const char *missing; // The first kind of thing that is referred to and not there.
+};
+
+static void resolver_deinit(struct resolver *resolver)
+{
+	usp_pprof_deinit(&resolver->file);
+	free(resolver->mappings.items);
+	free(resolver->functions.items);
+	free(resolver->locations.items);
+	free(resolver->labels.items);
+	free(resolver->lines.items);
+}
+
+static void note_missing(struct resolver *resolver, const char *kind)
+{
+	if (!resolver->missing)
+		resolver->missing = kind;
+}
+
+static uint32_t string_id(struct resolver *resolver, uint64_t index)
+{
+	if (index < resolver->file.strings.count)
+		return resolver->file.strings.items[index];
+	note_missing(resolver, "string");
+	return 0;
+}
+
+static const char *string_at(struct resolver *resolver, uint64_t index)
+{
+	return usp_profile_string(resolver->profile, string_id(resolver, index));
+}
+
+static uint64_t header_number(const char *header, const char *key)
+{
+	const char *found = strstr(header, key);
+	return found ? strtoull(found + strlen(key), NULL, 10) : 0;
+}
+
+// A file that another tool merged from several of ours has several.
+static void resolve_header_comment(struct resolver *resolver, const char *header)
+{
+	struct usp_profile *profile = resolver->profile;
+	uint64_t version = header_number(header, USP_PPROF_HEADER);
+	if (version > USP_PPROF_VERSION)
+		usp_notice("a profile is of format %" PRIu64 ", and this unspool knows format %d: "
+			   "upgrade it to be sure to see all that the file holds",
+			   version, USP_PPROF_VERSION);
+	resolver->is_ours = true;
+	profile->counts.lost += header_number(header, " lost=");
+	profile->counts.truncated += header_number(header, " truncated=");
+	profile->counts.unverified += header_number(header, " unverified=");
+	profile->mixed_rates |= header_number(header, " mixed_rates=") != 0;
+}
+
+static struct usp_value_type resolve_type(struct resolver *resolver,
+					  const struct usp_pprof_fields *type)
+{
+	return (struct usp_value_type){ .name = string_id(resolver, type->at[VALUE_TYPE_NAME]),
+					.unit = string_id(resolver, type->at[VALUE_TYPE_UNIT]) };
+}
+
+static void resolve_header(struct resolver *resolver)
+{
+	struct usp_pprof *file = &resolver->file;
+	struct usp_profile *profile = resolver->profile;
+	usp_vector_each (type, &file->value_types)
+		*usp_vector_add(&profile->value_types) = resolve_type(resolver, type);
+	profile->period_type = resolve_type(resolver, &file->period_type);
+	profile->default_type = string_id(resolver, file->numbers[PROFILE_DEFAULT_TYPE]);
+	profile->period = USP_MAX((int64_t)file->numbers[PROFILE_PERIOD], 0);
+	profile->start_unix_ns = USP_MAX((int64_t)file->numbers[PROFILE_TIME], 0);
+	profile->duration_ns = USP_MAX((int64_t)file->numbers[PROFILE_DURATION], 0);
+	for (uint32_t i = 0; i < usp_intern_count(&file->comments); i++) {
+		uint64_t index = *(const uint64_t *)usp_intern_bytes(&file->comments, i);
+		if (usp_starts_with(string_at(resolver, index), USP_PPROF_HEADER))
+			resolve_header_comment(resolver, string_at(resolver, index));
+		else
+			*usp_vector_add(&profile->comments) = string_id(resolver, index);
+	}
+}
+
+static uint32_t resolve_mapping(struct resolver *resolver, const struct usp_pprof_fields *record)
+{
+	struct usp_profile_mapping mapping = {
+		.file = string_id(resolver, record->at[MAPPING_FILE]),
+		.build_id = string_id(resolver, record->at[MAPPING_BUILD_ID]),
+		.start = record->at[MAPPING_START],
+		.limit = record->at[MAPPING_LIMIT],
+		.file_off = record->at[MAPPING_FILE_OFFSET],
+	};
+	return usp_profile_add_mapping(resolver->profile, &mapping);
+}
+
+// Takes "[LANGUAGE]" off the front of the system name.
+static bool untag(struct usp_profile *profile, struct usp_function *function)
+{
+	const char *tag = usp_profile_string(profile, function->system_name);
+	for (uint32_t language = 0; *tag == '[' && language < USP_LANGUAGE_COUNT; language++) {
+		size_t size = strlen(usp_language_names[language]);
+		if (usp_starts_with(tag + 1, usp_language_names[language]) &&
+		    tag[size + 1] == ']') {
+			function->language = language;
+			function->system_name = usp_profile_add_string(profile, tag + size + 2);
+			return true;
+		}
+	}
+	return false;
+}
+
+static uint32_t resolve_function(struct resolver *resolver, const struct usp_pprof_fields *record)
+{
+	struct usp_profile *profile = resolver->profile;
+	struct usp_function function = {
+		.name = string_id(resolver, record->at[FUNCTION_NAME]),
+		.system_name = string_id(resolver, record->at[FUNCTION_SYSTEM_NAME]),
+		.file = string_id(resolver, record->at[FUNCTION_FILE]),
+		.first_line = record->at[FUNCTION_FIRST_LINE],
+	};
+	if (!untag(profile, &function) && !resolver->is_ours)
+		function.language =
+			usp_language_of_file(usp_profile_string(profile, function.file));
+	if (!function.name && !resolver->is_ours) {
+		function.name = function.system_name;
+		if (!function.name)
+			return USP_NO_ID;
+	}
+	return usp_profile_add_function(profile, &function);
+}
+
+static uint32_t find_id(struct resolver *resolver, const struct usp_pprof_table *table,
+			const uint32_t *ids, uint64_t id_in_file, const char *kind)
+{
+	const struct usp_map_entry *place = usp_map_find(&table->places, id_in_file);
+	if (!place && kind)
+		note_missing(resolver, kind);
+	return place ? ids[place->number] : USP_NO_ID;
+}
+
+// For a producer that leaves the names to its reader.
+static uint32_t name_by_address(struct usp_profile *profile, const struct usp_location *location)
+{
+	const struct usp_profile_mapping *mapping =
+		location->mapping == USP_NO_ID ? NULL
+					       : usp_profile_mapping(profile, location->mapping);
+	USP_CLEANUP(usp_freep) char *name = NULL;
+	if (mapping && mapping->file && location->address >= mapping->start)
+		name = usp_format("%s+0x%" PRIx64,
+				  usp_basename(usp_profile_string(profile, mapping->file)),
+				  location->address - mapping->start + mapping->file_off);
+	else
+		name = usp_format("0x%" PRIx64, location->address);
+	struct usp_function function = { .name = usp_profile_add_string(profile, name) };
+	return usp_profile_add_function(profile, &function);
+}
+
+static uint32_t resolve_location(struct resolver *resolver, const struct usp_pprof_fields *record)
+{
+	struct usp_pprof *file = &resolver->file;
+	// Like pprof itself, take a mapping that is not there for none.
+	struct usp_location location = {
+		.address = record->at[LOCATION_ADDRESS],
+		.mapping = find_id(resolver, &file->mappings, resolver->mappings.items,
+				   record->at[LOCATION_MAPPING], NULL),
+		.line_count = USP_MAX(record->at[LOCATION_LINE_COUNT], 1),
+	};
+	resolver->lines.count = 0;
+	for (size_t i = 0; i < location.line_count; i++) {
+		struct usp_pprof_line line = { 0 };
+		if (record->at[LOCATION_LINE_COUNT])
+			line = file->lines.items[record->at[LOCATION_FIRST_LINE] + i];
+		uint32_t function = find_id(resolver, &file->functions, resolver->functions.items,
+					    line.function, line.function ? "function" : NULL);
+		if (function == USP_NO_ID)
+			function = name_by_address(resolver->profile, &location);
+		*usp_vector_add(&resolver->lines) =
+			(struct usp_line){ function, line.number <= UINT32_MAX ? line.number : 0 };
+	}
+	location.lines = resolver->lines.items;
+	return usp_profile_add_location(resolver->profile, &location);
+}
+
+static struct usp_label resolve_label(struct resolver *resolver,
+				      const struct usp_pprof_fields *record)
+{
+	struct usp_label label = { .key = string_id(resolver, record->at[LABEL_KEY]),
+				   .value = string_id(resolver, record->at[LABEL_TEXT]) };
+	if (!label.value && (record->at[LABEL_NUMBER] || record->at[LABEL_UNIT])) {
+		char number[24];
+		snprintf(number, sizeof(number), "%" PRId64, (int64_t)record->at[LABEL_NUMBER]);
+		label.value = usp_profile_add_string(resolver->profile, number);
+	}
+	return label;
+}
+
+static void resolve_tables(struct resolver *resolver)
+{
+	struct usp_pprof *file = &resolver->file;
+	usp_vector_each (record, &file->mappings.records)
+		*usp_vector_add(&resolver->mappings) = resolve_mapping(resolver, record);
+	usp_vector_each (record, &file->functions.records)
+		*usp_vector_add(&resolver->functions) = resolve_function(resolver, record);
+	usp_vector_each (record, &file->locations.records)
+		*usp_vector_add(&resolver->locations) = resolve_location(resolver, record);
+	for (uint32_t id = 0; id < usp_intern_count(&file->labels); id++)
+		*usp_vector_add(&resolver->labels) =
+			resolve_label(resolver, usp_intern_bytes(&file->labels, id));
+	// From here on, these are ids in the profile.
+	usp_vector_each (id, &file->location_ids)
+		*id = find_id(resolver, &file->locations, resolver->locations.items, *id,
+			      "location");
+}
+
+static struct usp_error *resolve_sample(struct resolver *resolver, struct usp_profile_sample sample)
+{
+	struct usp_pprof *file = &resolver->file;
+	size_t frames = 0;
+	file->stack.count = file->sample_labels.count = 0;
+	for (size_t i = 0; i < sample.depth; i++) {
+		uint32_t location = file->location_ids.items[sample.locations[i]];
+		frames += usp_profile_location(resolver->profile, location).line_count;
+		*usp_vector_add(&file->stack) = location;
+	}
+	if (frames > USP_MAX_FRAMES)
+		return usp_error_format("a stack is deeper than the limit of 1,048,576 frames");
+	for (size_t i = 0; i < sample.label_count; i++)
+		*usp_vector_add(&file->sample_labels) =
+			resolver->labels.items[sample.labels[i].key];
+	sample.locations = file->stack.items;
+	sample.labels = file->sample_labels.items;
+	usp_profile_add_sample(resolver->profile, &sample);
+	return NULL;
+}
+
+struct usp_error *usp_pprof_read(struct usp_source *source, struct usp_profile *profile)
+{
+	USP_CLEANUP(resolver_deinit) struct resolver resolver = { .profile = profile };
+	struct usp_error *error = usp_pprof_parse(&resolver.file, source, profile);
+	if (error)
+		return error;
+	resolve_header(&resolver);
+	resolve_tables(&resolver);
+	if (!profile->value_types.count)
+		note_missing(&resolver, "sample type");
+	if (resolver.missing)
+		return usp_error_format("it is cut off or damaged: a pprof %s is missing",
+					resolver.missing);
+
+	const struct usp_profile *samples = resolver.file.samples;
+	uint32_t count = usp_profile_sample_count(samples);
+	if (count && samples->value_types.count != profile->value_types.count)
+		return usp_error_format("a sample does not have one value for each sample type");
+	for (uint32_t id = 0; id < count && !error; id++)
+		error = resolve_sample(&resolver, usp_profile_sample(samples, id));
+	return error;
+}

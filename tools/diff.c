@@ -1,0 +1,292 @@
+// unspool diff: compare two profiles, and gate a build on the result.
+#include "profile/diff.h"
+
+#include "input.h"
+#include "profile/flame.h"
+#include "profile/output.h"
+#include "profile/rank.h"
+#include "table.h"
+
+#include <limits.h>
+
+enum {
+	OPTION_FAIL_ABOVE = USP_INPUT_OPTIONS_END,
+	OPTION_JSON,
+	OPTION_RELATIVE,
+};
+
+enum {
+	EXIT_REGRESSION = 3,
+	DEFAULT_TOP = 20,
+	MAX_PERCENT = 1000000,
+};
+
+extern const struct usp_command usp_command_diff;
+
+struct options {
+	struct usp_input_options input;
+	bool json, relative, has_top, has_limit;
+	size_t top;
+	double limit_percent;
+};
+
+static void options_deinit(struct options *options)
+{
+	usp_input_options_deinit(&options->input);
+}
+
+static void take_option(struct options *options, int option)
+{
+	const struct usp_command *command = &usp_command_diff;
+	switch (option) {
+	case 'o':
+		if (!usp_ends_with(optarg, ".svg") && !usp_ends_with(optarg, ".html"))
+			usp_usage_error(command, "a diff is written as .svg or .html, not as '%s'",
+					optarg);
+		*usp_vector_add(&options->input.outputs) = optarg;
+		break;
+	case 'n':
+		options->top = usp_parse_integer(command, "--top", optarg, 0, INT_MAX);
+		options->has_top = true;
+		break;
+	case OPTION_FAIL_ABOVE:
+		if (usp_ends_with(optarg, "%"))
+			optarg[strlen(optarg) - 1] = '\0';
+		options->limit_percent =
+			usp_parse_number(command, "--fail-above", optarg, 0, MAX_PERCENT);
+		options->has_limit = true;
+		break;
+	case OPTION_JSON:
+		options->json = true;
+		break;
+	case OPTION_RELATIVE:
+		options->relative = true;
+		break;
+	default:
+		usp_input_take_option(command, &options->input, option);
+	}
+}
+
+static void print_change(const struct usp_change *change)
+{
+	const char *style = change->percent > 0 ? USP_STYLE_RED : USP_STYLE_GREEN;
+	usp_print_styled(change->significant ? style : USP_STYLE_FAINT, " %+7.1f%% %-5s",
+			 change->percent, change->significant || !change->percent ? "" : "noise");
+}
+
+static void print_summary(const struct options *options, const struct usp_diff *diff)
+{
+	const char *unit = usp_weight_unit(diff->after);
+	char before[USP_VALUE_TEXT_SIZE], after[USP_VALUE_TEXT_SIZE];
+	usp_print_styled(NULL, "%s: %s before, %s after", usp_weight_name(diff->after),
+			 usp_value_text(diff->whole.before / diff->before_scale, unit, before),
+			 usp_value_text(diff->whole.after, unit, after));
+	if (options->relative)
+		printf("; BEFORE is scaled by %.3g to compare shares\n", diff->before_scale);
+	else
+		printf(": %+.1f%%%s\n", diff->whole.percent,
+		       diff->whole.significant ? "" : ", which is within sampling noise");
+}
+
+static void print_text(const struct options *options, const struct usp_diff *diff)
+{
+	const char *unit = usp_weight_unit(diff->after);
+	print_summary(options, diff);
+	putchar('\n');
+	usp_print_styled(USP_STYLE_BOLD, "%11s %10s %8s %5s %8s %5s  %-8s  %s", "SELF BEFORE",
+			 "AFTER", "SELF", "", "TOTAL", "", "LANGUAGE", "FUNCTION");
+	putchar('\n');
+	for (size_t i = 0; i < usp_rows_to_show(diff->rows.count, options->top); i++) {
+		const struct usp_diff_row *row = &diff->rows.items[i];
+		char before[USP_VALUE_TEXT_SIZE], after[USP_VALUE_TEXT_SIZE];
+		printf("%11s %10s", usp_value_text(row->self.before, unit, before),
+		       usp_value_text(row->self.after, unit, after));
+		print_change(&row->self);
+		print_change(&row->total);
+		usp_print_function(row->language, row->label);
+	}
+	usp_print_rows_left_out(diff->rows.count, options->top);
+}
+
+static void print_json_change(const char *key, const struct usp_change *change)
+{
+	printf(", \"%s\": {\"before\": %.15g, \"after\": %.15g, \"percent\": %.4f, \"sigmas\": %.2f, "
+	       "\"significant\": %s}",
+	       key, change->before, change->after, change->percent, change->sigmas,
+	       change->significant ? "true" : "false");
+}
+
+static void print_json(const struct options *options, const struct usp_diff *diff, bool failed)
+{
+	printf("{");
+	usp_print_json_type(diff->after);
+	printf(", \"before_scale\": %.15g", diff->before_scale);
+	if (options->has_limit)
+		printf(", \"regression\": %s", failed ? "true" : "false");
+	print_json_change("whole", &diff->whole);
+	printf(", \"functions\": [");
+	for (size_t i = 0; i < usp_rows_to_show(diff->rows.count, options->top); i++) {
+		const struct usp_diff_row *row = &diff->rows.items[i];
+		printf("%s\n  {", i ? "," : "");
+		usp_print_json_text("name", row->label);
+		printf(", \"language\": \"%s\"", usp_language_names[row->language]);
+		print_json_change("self", &row->self);
+		print_json_change("total", &row->total);
+		printf("}");
+	}
+	printf("]}\n");
+}
+
+static struct usp_error *write_svg(FILE *file, const void *flame)
+{
+	return usp_svg_write_diff(file, flame);
+}
+
+static struct usp_error *write_html(FILE *file, const void *flame)
+{
+	return usp_html_write_diff(file, flame);
+}
+
+static struct usp_error *write_outputs(const struct options *options, const struct usp_diff *diff)
+{
+	struct usp_flame_diff flame = {
+		.before = diff->before,
+		.after = diff->after,
+		.before_value = usp_profile_weight_column(diff->before),
+		.after_value = usp_profile_weight_column(diff->after),
+		.before_scale = diff->before_scale,
+	};
+	usp_vector_each_const(path, &options->input.outputs)
+	{
+		struct usp_error *error = usp_file_replace(
+			*path, usp_ends_with(*path, ".svg") ? write_svg : write_html, &flame);
+		if (error)
+			return error;
+	}
+	return NULL;
+}
+
+static void explain_regression(const struct options *options, const struct usp_diff *diff,
+			       struct usp_regression regression)
+{
+	const struct usp_diff_row *row = regression.row;
+	const char *part = !row				     ? ""
+			   : regression.change == &row->self ? " itself"
+							     : " with its calls";
+	usp_notice("regression: %s%s grew by %.1f%% of BEFORE, which is above %g%%",
+		   row ? row->label : "the whole profile", part, regression.change->percent,
+		   options->limit_percent);
+	if (!options->relative && !diff->shares_changed)
+		usp_notice(
+			"no function's share changed; if the runs differ in length or in the speed of "
+			"the machine, use --relative");
+}
+
+// A gate that passes for lack of samples must not look like one that found nothing.
+static void explain_weak_gate(const struct options *options, const struct usp_diff *diff)
+{
+	if (options->limit_percent && diff->noise_percent > options->limit_percent)
+		usp_notice(
+			"with so few samples, a change of up to %.1f%% can pass as noise: record for "
+			"longer, or with a higher -F",
+			diff->noise_percent);
+}
+
+static int show(const struct options *options, const struct usp_diff *diff)
+{
+	struct usp_regression regression;
+	bool failed = options->has_limit &&
+		      usp_diff_find_regression(diff, options->limit_percent, &regression);
+	if (options->json)
+		print_json(options, diff, failed);
+	else if (!options->input.outputs.count)
+		print_text(options, diff);
+	struct usp_error *error = usp_finish_stdout();
+	if (error || (error = write_outputs(options, diff)))
+		return usp_fail(error);
+	if (!diff->noise_known)
+		usp_notice(
+			"the profiles do not count their samples, so no change is put down to noise");
+	if (failed)
+		explain_regression(options, diff, regression);
+	else
+		explain_weak_gate(options, diff);
+	return failed ? EXIT_REGRESSION : 0;
+}
+
+static struct usp_error *load(const struct options *options, char **operands, struct usp_diff *ret)
+{
+	struct usp_error *error;
+	usp_vector_each_const(path, &options->input.outputs)
+	{
+		if ((error = usp_file_check(*path)))
+			return error;
+	}
+	USP_CLEANUP(usp_profile_destroyp) struct usp_profile *before = NULL;
+	USP_CLEANUP(usp_profile_destroyp) struct usp_profile *after = NULL;
+	size_t before_count, after_count;
+	if ((error = usp_input_load(&options->input, &operands[0], 1, &before, &before_count)) ||
+	    (error = usp_input_load(&options->input, &operands[1], 1, &after, &after_count)))
+		return error;
+	if ((error = usp_diff_init(ret, before, after, options->relative)))
+		return usp_error_wrap(error, "cannot compare %s with %s", operands[0], operands[1]);
+	if (before_count != after_count && !options->relative)
+		usp_notice(
+			"BEFORE is the sum of %zu profiles and AFTER of %zu; --relative compares shares",
+			before_count, after_count);
+	return NULL;
+}
+
+static int run(int argc, char **argv)
+{
+	USP_CLEANUP(options_deinit) struct options options = { .input.filter.keeps_listed = true };
+	*usp_vector_add(&options.input.filter.label_keys) = "comm";
+	for (int option; (option = usp_next_option(&usp_command_diff, argc, argv)) != -1;)
+		take_option(&options, option);
+	if (argc - optind != 2)
+		usp_usage_error(&usp_command_diff,
+				"name two profiles or folders: BEFORE and AFTER");
+	if (!options.has_top && !options.json)
+		options.top = DEFAULT_TOP;
+	usp_ignore_write_signals();
+
+	USP_CLEANUP(usp_diff_deinit) struct usp_diff diff = { 0 };
+	struct usp_error *error = load(&options, argv + optind, &diff);
+	return error ? usp_fail(error) : show(&options, &diff);
+}
+
+const struct usp_command usp_command_diff = {
+	.name = "diff",
+	.summary = "compare two profiles, and fail on a regression",
+	.help = "Usage: unspool diff [OPTION]... BEFORE AFTER [-o FILE]...\n"
+		"\n"
+		"Compares two profiles, or two folders of them, function by function. Changes are in\n"
+		"percent of all of BEFORE; those that sampling could explain are marked as noise.\n"
+		"\n"
+		"Output:\n"
+		"  -o, --output FILE       write a differential flame graph, .svg or .html, not a table\n"
+		"      --json              print the table as JSON\n"
+		"  -n, --top N             rows to show, 0 for all (default: 20; all in JSON)\n"
+		"      --relative          compare shares, for runs of unequal length or speed\n"
+		"      --fail-above PERCENT\n"
+		"                          exit with 3 if a function, or the whole, grew by more\n"
+		"\n" USP_INPUT_HELP "\n"
+		"Exit status: 0 no regression, 1 an error, 2 wrong usage, 3 a regression.\n"
+		"\n"
+		"Examples:\n"
+		"  unspool diff old.pb.gz new.pb.gz                   what changed\n"
+		"  unspool diff old.pb.gz new.pb.gz -o diff.html      the same as a flame graph\n"
+		"  unspool diff old.pb.gz new.pb.gz --fail-above 5    a gate for CI\n",
+	.short_options = "o:n:" USP_INPUT_SHORT_OPTIONS,
+	.long_options =
+		(const struct option[]){
+			{ "output", required_argument, NULL, 'o' },
+			{ "json", no_argument, NULL, OPTION_JSON },
+			{ "top", required_argument, NULL, 'n' },
+			{ "relative", no_argument, NULL, OPTION_RELATIVE },
+			{ "fail-above", required_argument, NULL, OPTION_FAIL_ABOVE },
+			USP_INPUT_LONG_OPTIONS,
+			{ 0 },
+		},
+	.run = run,
+};

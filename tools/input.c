@@ -1,0 +1,229 @@
+// From the operands of `report` and `diff` to one profile.
+#include "input.h"
+
+#include "base/clock.h"
+#include "profile/input.h"
+#include "profile/merge.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <fts.h>
+#include <sched.h>
+#include <stdatomic.h>
+#include <sys/stat.h>
+
+enum {
+	MAX_DEFAULT_JOBS = 16,
+	MAGIC_SIZE = 8,
+	BAR_WIDTH = 30,
+};
+
+struct loading {
+	const struct usp_input_options *options;
+	USP_VECTOR(char *) paths;
+	USP_VECTOR(bool) optional; // By path, as in struct usp_input.
+	unsigned jobs;
+	// Any thread changes these. They order nothing.
+	atomic_size_t done, read, foreign, unreadable;
+	atomic_uint_fast64_t next_draw_ns;
+};
+
+static void loading_deinit(struct loading *loading)
+{
+	usp_vector_each (path, &loading->paths)
+		free(*path);
+	free(loading->paths.items);
+	free(loading->optional.items);
+}
+
+static void add_path(struct loading *loading, const char *path, bool optional)
+{
+	*usp_vector_add(&loading->paths) = usp_strdup(path);
+	*usp_vector_add(&loading->optional) = optional;
+}
+
+// Such a file must be readable. Any other in a folder counts only if it looks like a profile.
+static bool is_named_as_profile(const char *name)
+{
+	static const char *const endings[] = { ".pb.gz",  ".pb",	".pprof",
+					       ".folded", ".collapsed", ".folded.gz" };
+	for (size_t i = 0; i < USP_COUNT(endings); i++) {
+		if (usp_ends_with(name, endings[i]))
+			return true;
+	}
+	return false;
+}
+
+static bool is_output(const struct loading *loading, const struct stat *file)
+{
+	usp_vector_each_const(path, &loading->options->outputs)
+	{
+		struct stat output;
+		if (stat(*path, &output) == 0 && output.st_dev == file->st_dev &&
+		    output.st_ino == file->st_ino)
+			return true;
+	}
+	return false;
+}
+
+// `record -o x.pb.gz -o x.folded` leaves one recording in two files.
+static bool has_pprof_twin(const char *path)
+{
+	if (!usp_ends_with(path, ".folded"))
+		return false;
+	USP_CLEANUP(usp_freep)
+	char *twin = usp_format("%.*s.pb.gz", (int)(strlen(path) - strlen(".folded")), path);
+	return access(twin, F_OK) == 0;
+}
+
+static void add_listed_file(struct loading *loading, const FTSENT *entry)
+{
+	struct stat status;
+	bool is_profile = is_named_as_profile(entry->fts_name);
+	if (stat(entry->fts_path, &status) != 0) {
+		if (is_profile)
+			add_path(loading, entry->fts_path, false); // Reading it reports the cause.
+	} else if (has_pprof_twin(entry->fts_path)) {
+		usp_notice(
+			"where a folder has both NAME.pb.gz and NAME.folded, only the first is read");
+	} else if (S_ISREG(status.st_mode) && !is_output(loading, &status)) {
+		add_path(loading, entry->fts_path, !is_profile);
+	}
+}
+
+static int compare_entries(const FTSENT **a, const FTSENT **b)
+{
+	return strverscmp((*a)->fts_name, (*b)->fts_name);
+}
+
+static struct usp_error *list_folder(struct loading *loading, char *folder)
+{
+	FTS *walk =
+		fts_open((char *[]){ folder, NULL },
+			 FTS_PHYSICAL | FTS_COMFOLLOW | FTS_NOCHDIR | FTS_NOSTAT, compare_entries);
+	if (!walk)
+		return usp_error_os(errno, "cannot list %s", folder);
+	struct usp_error *error = NULL;
+	for (FTSENT *entry; !error && (entry = fts_read(walk));) {
+		if (entry->fts_level && *entry->fts_name == '.')
+			fts_set(walk, entry, FTS_SKIP);
+		else if (entry->fts_info == FTS_DNR || entry->fts_info == FTS_ERR)
+			error = usp_error_os(entry->fts_errno, "cannot list %s", entry->fts_path);
+		else if (entry->fts_info != FTS_D && entry->fts_info != FTS_DP)
+			add_listed_file(loading, entry);
+	}
+	fts_close(walk);
+	return error;
+}
+
+// The one place that tells perf.data from the formats that profile/ reads.
+static struct usp_error *read_input(struct usp_input input, struct usp_profile **ret)
+{
+	uint8_t magic[MAGIC_SIZE];
+	input.head = magic;
+	for (ssize_t size = 1; size && input.head_size < MAGIC_SIZE; input.head_size += size) {
+		size = TEMP_FAILURE_RETRY(
+			read(input.fd, magic + input.head_size, MAGIC_SIZE - input.head_size));
+		if (size < 0)
+			return usp_error_os(errno, "cannot read %s", input.name);
+	}
+	if (input.head_size == MAGIC_SIZE && memcmp(magic, "PERFILE2", MAGIC_SIZE) == 0)
+		return usp_error_format("%s: this build cannot read perf.data", input.name);
+	return usp_input_read(&input, ret);
+}
+
+static struct usp_error *read_path(const struct loading *loading, size_t index,
+				   struct usp_profile **ret)
+{
+	const char *path = loading->paths.items[index];
+	bool is_stdin = strcmp(path, "-") == 0;
+	USP_CLEANUP(usp_closep)
+	int fd = is_stdin ? dup(STDIN_FILENO) : open(path, O_RDONLY | O_CLOEXEC);
+	struct usp_input input = { .name = is_stdin ? "standard input" : path,
+				   .fd = fd,
+				   .optional = loading->optional.items[index] };
+	if (fd < 0)
+		return usp_error_os(errno, "cannot open %s", input.name);
+	return read_input(input, ret);
+}
+
+static void show_progress(struct loading *loading)
+{
+	size_t done = ++loading->done, count = loading->paths.count;
+	uint64_t now = usp_now_ns();
+	uint_fast64_t due = loading->next_draw_ns;
+	if (count == 1 || now < due ||
+	    !atomic_compare_exchange_strong(&loading->next_draw_ns, &due, now + 100 * USP_MS))
+		return;
+	char bar[BAR_WIDTH + 1] = "", text[BAR_WIDTH + 64];
+	memset(bar, '#', done * BAR_WIDTH / count);
+	snprintf(text, sizeof(text), "merging [%-*s] %zu of %zu", BAR_WIDTH, bar, done, count);
+	usp_status(text);
+}
+
+static struct usp_error *load(void *context, size_t index, struct usp_profile **ret)
+{
+	struct loading *loading = context;
+	USP_CLEANUP(usp_profile_destroyp) struct usp_profile *profile = NULL;
+	struct usp_error *error = read_path(loading, index, &profile);
+	show_progress(loading);
+	if (error && loading->options->skip_unreadable) {
+		loading->unreadable++;
+		usp_fail(usp_error_wrap(error, "skipped"));
+		return NULL;
+	}
+	if (error || !profile) {
+		loading->foreign += !error;
+		return error;
+	}
+	if ((error = usp_filter_apply(&loading->options->filter, &profile)))
+		return usp_error_wrap(error, "%s", loading->paths.items[index]);
+	loading->read++;
+	*ret = profile;
+	profile = NULL;
+	return NULL;
+}
+
+static unsigned default_jobs(void)
+{
+	cpu_set_t cpus;
+	if (sched_getaffinity(0, sizeof(cpus), &cpus) != 0)
+		return MAX_DEFAULT_JOBS; // There are more CPUs than the set can hold.
+	return USP_MIN(CPU_COUNT(&cpus), MAX_DEFAULT_JOBS);
+}
+
+struct usp_error *usp_input_load(const struct usp_input_options *options, char *const *operands,
+				 size_t operand_count, struct usp_profile **ret, size_t *count_ret)
+{
+	USP_CLEANUP(loading_deinit)
+	struct loading loading = { .options = options,
+				   .jobs = options->jobs ? options->jobs : default_jobs() };
+	struct usp_error *error = NULL;
+	for (size_t i = 0; i < operand_count; i++) {
+		struct stat status;
+		if (!strcmp(operands[i], "-") || stat(operands[i], &status) ||
+		    !S_ISDIR(status.st_mode))
+			add_path(&loading, operands[i], false);
+		else if ((error = list_folder(&loading, operands[i])))
+			return error;
+	}
+	struct usp_batch batch = { .names = (const char *const *)loading.paths.items,
+				   .count = loading.paths.count,
+				   .jobs = loading.jobs,
+				   .load = load,
+				   .context = &loading };
+	error = usp_batch_merge(&batch, ret);
+	usp_status("");
+	if (error)
+		return error;
+	if (!*ret)
+		return usp_error_format("found no profile to read in %s%s", operands[0],
+					operand_count > 1 ? " or the other inputs" : "");
+	if (loading.foreign)
+		usp_notice("files passed by as they are not profiles: %zu",
+			   (size_t)loading.foreign);
+	if (loading.unreadable)
+		usp_notice("files skipped as unreadable: %zu", (size_t)loading.unreadable);
+	*count_ret = loading.read;
+	return NULL;
+}
