@@ -96,8 +96,7 @@ static bool may_spin_silently(const char *name)
 static bool demangle(struct usp_demangler *demangler, const char *name)
 {
 	struct usp_buffer *text = &demangler->text;
-	if ((!usp_starts_with(name, "_Z") && !usp_starts_with(name, "_R")) ||
-	    demangler->mangled.size > MAX_MANGLED_SIZE)
+	if (!usp_is_mangled(name) || demangler->mangled.size > MAX_MANGLED_SIZE)
 		return false;
 	// The callback must not be interrupted inside realloc.
 	usp_buffer_extend(text, MAX_TEXT_SIZE);

@@ -9,6 +9,11 @@ struct usp_demangler {
 	unsigned timeouts;
 };
 
+static inline bool usp_is_mangled(const char *name)
+{
+	return usp_starts_with(name, "_Z") || usp_starts_with(name, "_R");
+}
+
 void usp_demangler_deinit(struct usp_demangler *demangler);
 // Demangles C++ and Rust, without parameters or hashes, and drops the symbol version and what a
 // compiler adds to the names of its copies of a function. The result lasts until the next call.

@@ -65,6 +65,7 @@ static uint64_t obscurity(const struct usp_symbol_entry *entry, const char *name
 	const char *version = strchr(name, '@'); // In .symtab, "@@" marks the current one.
 	uint64_t rank = entry->is_local;
 	rank = rank << 1 | (entry->is_obsolete || (version && version[1] != '@'));
+	rank = rank << 1 | usp_starts_with(name, "__GI_"); // glibc's aliases for its own use.
 	rank = rank << 8 | (uint8_t)strspn(name, "_");
 	rank = rank << 1 | entry->is_weak;
 	return rank << 32 | strcspn(name, "@");

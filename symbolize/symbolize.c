@@ -1,35 +1,120 @@
 #include "symbolize/symbolize.h"
 
-#include "demangle.h"
+#include "debug_file.h"
+#include "dwarf_names.h"
 #include "symbol_table.h"
 
-#include "base/arena.h"
 #include "target/module_file.h"
 
+enum {
+	// Enough that callers which hop between modules do not load each again and again.
+	MAX_DEBUG_INFOS = 32,
+	MAX_IDLE_DEBUG_SIZE = 16 << 20,
+};
+
+// What a module itself says. Kept in its slot, and immutable.
 struct module_names {
 	struct usp_symbol_table functions, stubs;
+	bool is_go;
+};
+
+// What takes a search, or much memory.
+struct debug_info {
+	struct debug_info *next; // The one used before.
+	struct usp_module *module, *file, *shared_file;
+	struct usp_dwarf_names *dwarf;
+	struct usp_symbol_table functions; // Those of `file`, once the module's own have failed.
+	bool functions_loaded;
 };
 
 struct usp_symbolizer {
+	struct usp_debug_dirs dirs;
 	struct usp_demangler demangler;
-	struct usp_symbol symbol;
+	struct usp_symbol_list list;
+	struct debug_info *debug_infos;
+	const char *kallsyms_path; // NULL once it has been read.
 	struct usp_symbol_table kernel;
-	bool kernel_loaded;
 };
 
-struct usp_symbolizer *usp_symbolizer_create(USP_UNUSED const char *const *debug_dirs,
-					     USP_UNUSED size_t debug_dir_count)
+static void debug_infos_destroy(struct debug_info *info)
 {
-	return usp_zalloc(1, sizeof(struct usp_symbolizer));
+	for (struct debug_info *next; info; info = next) {
+		next = info->next;
+		usp_dwarf_names_destroy(info->dwarf);
+		usp_symbol_table_deinit(&info->functions);
+		usp_module_unref(info->shared_file);
+		usp_module_unref(info->file);
+		usp_module_unref(info->module);
+		free(info);
+	}
+}
+
+static struct debug_info *debug_info_create(const struct usp_debug_dirs *dirs,
+					    struct usp_module *module)
+{
+	struct debug_info *info = usp_zalloc(1, sizeof(*info));
+	info->module = usp_module_ref(module);
+	info->file = usp_debug_file_has(module, "debug_info") ? usp_module_ref(module)
+							      : usp_debug_file_find(dirs, module);
+	info->functions_loaded = !info->file || info->file == module;
+	if (!info->file || !usp_debug_file_has(info->file, "debug_info"))
+		return info;
+	info->shared_file = usp_debug_file_find_shared(dirs, module, info->file);
+	info->dwarf = usp_dwarf_names_create(info->file, info->shared_file);
+	if (!info->dwarf)
+		usp_module_complain(module, "its DWARF is damaged or too large");
+	return info;
+}
+
+struct usp_symbolizer *usp_symbolizer_create(const char *const *debug_dirs, size_t debug_dir_count)
+{
+	struct usp_symbolizer *symbolizer = usp_zalloc(1, sizeof(*symbolizer));
+	symbolizer->dirs = (struct usp_debug_dirs){ debug_dirs, debug_dir_count };
+	symbolizer->kallsyms_path = "/proc/kallsyms";
+	return symbolizer;
 }
 
 void usp_symbolizer_destroy(struct usp_symbolizer *symbolizer)
 {
 	if (!symbolizer)
 		return;
+	debug_infos_destroy(symbolizer->debug_infos);
 	usp_demangler_deinit(&symbolizer->demangler);
 	usp_symbol_table_deinit(&symbolizer->kernel);
+	free(symbolizer->list.items);
 	free(symbolizer);
+}
+
+static void drop_idle_debug_infos(struct debug_info **link)
+{
+	size_t size = 0;
+	for (size_t count = 1; *link && count < MAX_DEBUG_INFOS; count++, link = &(*link)->next) {
+		const struct debug_info *info = *link;
+		size += info->functions.strings.size +
+			(info->dwarf ? usp_dwarf_names_size(info->dwarf) : 0);
+		if (size > MAX_IDLE_DEBUG_SIZE)
+			break;
+	}
+	debug_infos_destroy(*link);
+	*link = NULL;
+}
+
+static struct debug_info *debug_info_of(struct usp_symbolizer *symbolizer,
+					struct usp_module *module)
+{
+	struct debug_info **link = &symbolizer->debug_infos;
+	while (*link && (*link)->module != module)
+		link = &(*link)->next;
+	struct debug_info *info = *link;
+	if (info) {
+		*link = info->next;
+	} else {
+		drop_idle_debug_infos(&symbolizer->debug_infos);
+		info = debug_info_create(&symbolizer->dirs, module);
+	}
+	info->next = symbolizer->debug_infos;
+	symbolizer->debug_infos = info;
+	return info;
 }
 
 static void module_names_destroy(void *value)
@@ -46,40 +131,71 @@ static const struct module_names *names_of(struct usp_module *module)
 	if (names)
 		return names;
 	names = usp_zalloc(1, sizeof(*names));
-	if (module->readable) {
-		usp_symbol_table_load(&names->functions, module, module);
-		usp_symbol_table_load_plt(&names->stubs, module, &names->functions);
-	} else {
-		usp_module_complain(module, usp_module_file(module)->fault);
-	}
+	usp_symbol_table_load(&names->functions, module, module);
+	usp_symbol_table_load_plt(&names->stubs, module, &names->functions);
 	return usp_module_fill_slot(module, USP_MODULE_SLOT_SYMBOLIZE, names, module_names_destroy);
 }
 
-struct usp_symbols usp_symbolize(struct usp_symbolizer *symbolizer, struct usp_module *module,
-				 uint64_t elf_vaddr, USP_UNUSED enum usp_detail detail)
+// Adds lines and inlined calls to the list, and returns the function's name in a symbol table.
+static const char *consult_debug_info(struct usp_symbolizer *symbolizer, struct usp_module *module,
+				      uint64_t elf_vaddr, const char *name)
 {
+	struct debug_info *info = debug_info_of(symbolizer, module);
+	if (info->dwarf)
+		usp_dwarf_names_find(info->dwarf, &symbolizer->demangler, elf_vaddr,
+				     &symbolizer->list);
+	if (name)
+		return name;
+	if (!info->functions_loaded)
+		usp_symbol_table_load(&info->functions, module, info->file);
+	info->functions_loaded = true;
+	return usp_symbol_table_find(&info->functions, elf_vaddr);
+}
+
+struct usp_symbols usp_symbolize(struct usp_symbolizer *symbolizer, struct usp_module *module,
+				 uint64_t elf_vaddr, enum usp_detail detail)
+{
+	struct usp_symbol_list *list = &symbolizer->list;
+	list->count = 0;
+	if (!module->readable) {
+		usp_module_complain(module, usp_module_file(module)->fault);
+		return (struct usp_symbols){ 0 };
+	}
 	const struct module_names *names = names_of(module);
 	const char *name = usp_symbol_table_find(&names->stubs, elf_vaddr);
-	if (!name)
+	if (!name) {
 		name = usp_symbol_table_find(&names->functions, elf_vaddr);
-	if (!name)
-		return (struct usp_symbols){ 0 };
-	symbolizer->symbol =
-		(struct usp_symbol){ .name = usp_demangle(&symbolizer->demangler, name),
-				     .system_name = name };
-	return (struct usp_symbols){ &symbolizer->symbol, 1 };
+		if (detail == USP_DETAIL_LINES)
+			name = consult_debug_info(symbolizer, module, elf_vaddr, name);
+	}
+	if (!list->count)
+		*usp_vector_add(list) = (struct usp_symbol){ 0 };
+	// The symbol table has the last word, so that a function has one name at either detail.
+	struct usp_symbol *function = &list->items[list->count - 1];
+	if (name) {
+		function->system_name = name;
+		function->name = usp_demangle(&symbolizer->demangler, name);
+	}
+	return (struct usp_symbols){ list->items, function->name ? list->count : 0 };
+}
+
+void usp_symbolizer_use_kallsyms(struct usp_symbolizer *symbolizer, const char *path)
+{
+	usp_symbol_table_deinit(&symbolizer->kernel);
+	symbolizer->kallsyms_path = path;
 }
 
 const char *usp_symbolize_kernel(struct usp_symbolizer *symbolizer, uint64_t addr)
 {
-	if (!symbolizer->kernel_loaded) {
-		USP_CLEANUP(usp_fclosep) FILE *file = fopen("/proc/kallsyms", "re");
+	if (symbolizer->kallsyms_path) {
+		USP_CLEANUP(usp_fclosep) FILE *file = fopen(symbolizer->kallsyms_path, "re");
 		if (file)
 			usp_symbol_table_load_kallsyms(&symbolizer->kernel, file);
 		if (!symbolizer->kernel.entries.count)
 			usp_notice(
-				"kernel frames have no names: /proc/kallsyms hides its addresses; see kernel.kptr_restrict");
-		symbolizer->kernel_loaded = true;
+				"kernel frames have no names: %s gives no addresses; see kernel.kptr_restrict",
+				symbolizer->kallsyms_path);
+		symbolizer->kallsyms_path = NULL;
 	}
 	const char *name = usp_symbol_table_find(&symbolizer->kernel, addr);
 	return name ? usp_demangle(&symbolizer->demangler, name) : NULL;

@@ -86,17 +86,22 @@ static struct usp_module *open_candidate(struct finder *finder, int root_fd, con
 	return NULL;
 }
 
+// Takes over the module.
+static bool accept_if_mapped(struct finder *finder, struct usp_module *module)
+{
+	if (is_mapped_file(finder, module))
+		finder->found = module;
+	else
+		usp_module_unref(module);
+	return finder->found;
+}
+
 static bool try_file(struct finder *finder, int root_fd, const char *path, enum usp_links links)
 {
 	struct usp_module *module = open_candidate(finder, root_fd, path, links);
-	if (module && is_mapped_file(finder, module)) {
-		finder->found = module;
-		return true;
-	}
-	if (module && !usp_starts_with(path, "/proc/"))
+	if (module && !accept_if_mapped(finder, module) && !usp_starts_with(path, "/proc/"))
 		finder->cause = "the file of that name is not the one that was mapped";
-	usp_module_unref(module);
-	return false;
+	return finder->found;
 }
 
 USP_PRINTF(2) static bool try_path(struct finder *finder, const char *format, ...)
@@ -190,12 +195,16 @@ static bool try_perf_cache(struct finder *finder, const char *folder)
 	       try_build_id_tree(finder, folder, "/vdso") || try_build_id_tree(finder, folder, "");
 }
 
+char *usp_perf_cache_folder(void)
+{
+	const char *home = getenv("HOME"), *chosen = getenv("PERF_BUILDID_DIR");
+	return chosen ? usp_strdup(chosen) : usp_format("%s/.debug", home ? home : "");
+}
+
 static void find_by_build_id(struct finder *finder)
 {
 	const struct usp_module_search *search = finder->search;
-	const char *home = getenv("HOME"), *chosen = getenv("PERF_BUILDID_DIR");
-	USP_CLEANUP(usp_freep)
-	char *cache = chosen ? usp_strdup(chosen) : usp_format("%s/.debug", home ? home : "");
+	USP_CLEANUP(usp_freep) char *cache = usp_perf_cache_folder();
 	if (try_perf_cache(finder, cache))
 		return;
 	for (size_t i = 0; i < search->debug_dir_count; i++) {
@@ -205,6 +214,9 @@ static void find_by_build_id(struct finder *finder)
 		    try_path(finder, "%s/%s", folder, usp_basename(finder->path)))
 			return;
 	}
+	int fd = usp_debuginfod_fetch(&finder->build_id, USP_DEBUGINFOD_PROGRAM);
+	if (fd >= 0 && accept_if_mapped(finder, usp_module_adopt(fd, finder->path)))
+		return;
 	// A debug file alone has no code and no unwind tables, but it names the addresses.
 	for (size_t i = 0; i < search->debug_dir_count; i++)
 		if (try_build_id_tree(finder, search->debug_dirs[i], ".debug"))

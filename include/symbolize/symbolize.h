@@ -32,6 +32,8 @@ void usp_symbolizer_destroy(struct usp_symbolizer *symbolizer);
 // Fastest when calls come sorted by module and address.
 struct usp_symbols usp_symbolize(struct usp_symbolizer *symbolizer, struct usp_module *module,
 				 uint64_t elf_vaddr, enum usp_detail detail);
+// Names kernel code from this borrowed path in place of /proc/kallsyms, or with NULL not at all.
+void usp_symbolizer_use_kallsyms(struct usp_symbolizer *symbolizer, const char *path);
 // From /proc/kallsyms, without the "_[k]". NULL where addresses are hidden.
 const char *usp_symbolize_kernel(struct usp_symbolizer *symbolizer, uint64_t addr);
 

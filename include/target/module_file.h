@@ -21,6 +21,16 @@ size_t usp_file_read(int fd, uint64_t file_off, void *buffer, size_t size);
 // An O_PATH descriptor of the root of a process that sees other files than we do, or -1.
 int usp_foreign_root_open(pid_t tid);
 
+enum usp_debuginfod_kind {
+	USP_DEBUGINFOD_DEBUG_FILE,
+	USP_DEBUGINFOD_PROGRAM,
+};
+
+// A descriptor of the file from the servers in DEBUGINFOD_URLS, or -1. It may take long.
+int usp_debuginfod_fetch(const struct usp_build_id *id, enum usp_debuginfod_kind kind);
+// Where `perf record` keeps the files that it saw, for the caller to free.
+char *usp_perf_cache_folder(void);
+
 // Takes over `fd`, a regular file. One that is no ELF file gives an unreadable module.
 struct usp_module *usp_module_adopt(int fd, const char *path);
 // A module of a copy of these bytes, or NULL.

@@ -1,0 +1,256 @@
+#include "dwarf_names.h"
+
+#include "dwarf_index.h"
+
+#include "base/intern.h"
+
+#include <dwarf.h>
+
+enum {
+	MAX_TEXT_SIZE = 8192,
+	MAX_LINKS = 16, // From a copy of a function to its declaration.
+};
+
+struct usp_dwarf_names {
+	const struct usp_module *file, *shared_file;
+	struct usp_dwarf_image image, shared_image;
+	struct usp_dwarf_index index;
+	struct usp_dwarf_scopes scopes;
+	// Nothing that is handed out may point into an image, whose file can shrink.
+	struct usp_intern texts;
+	struct usp_map functions; // From an entry's address to a struct usp_symbol in `arena`.
+	struct usp_arena arena;
+	struct usp_buffer scratch;
+	bool spoiled;
+};
+
+struct usp_dwarf_names *usp_dwarf_names_create(const struct usp_module *file,
+					       const struct usp_module *shared)
+{
+	struct usp_dwarf_names *names = usp_zalloc(1, sizeof(*names));
+	names->file = file;
+	names->index.image = &names->image;
+	usp_dwarf_image_guard_begin();
+	if (usp_dwarf_image_init(&names->image, file) && shared &&
+	    usp_dwarf_image_init(&names->shared_image, shared)) {
+		names->shared_file = shared;
+		dwarf_setalt(names->image.dwarf, names->shared_image.dwarf);
+	}
+	if (usp_dwarf_image_guard_end() && names->image.dwarf)
+		return names;
+	usp_dwarf_names_destroy(names);
+	return NULL;
+}
+
+void usp_dwarf_names_destroy(struct usp_dwarf_names *names)
+{
+	if (!names)
+		return;
+	usp_dwarf_index_deinit(&names->index);
+	usp_dwarf_image_deinit(&names->image);
+	usp_dwarf_image_deinit(&names->shared_image);
+	usp_intern_deinit(&names->texts);
+	usp_map_deinit(&names->functions);
+	usp_arena_deinit(&names->arena);
+	usp_buffer_deinit(&names->scratch);
+	free(names);
+}
+
+size_t usp_dwarf_names_size(const struct usp_dwarf_names *names)
+{
+	return names->image.size + names->shared_image.size;
+}
+
+static const char *keep(struct usp_dwarf_names *names, const char *text)
+{
+	return usp_intern_bytes(&names->texts,
+				usp_intern_add(&names->texts, text, strnlen(text, MAX_TEXT_SIZE)));
+}
+
+static const char *text_of(Dwarf_Die *entry, unsigned attribute_name)
+{
+	Dwarf_Attribute attribute;
+	return dwarf_formstring(dwarf_attr_integrate(entry, attribute_name, &attribute));
+}
+
+static bool number_of(Dwarf_Die *entry, unsigned attribute_name, Dwarf_Word *ret)
+{
+	Dwarf_Attribute attribute;
+	return dwarf_formudata(dwarf_attr(entry, attribute_name, &attribute), ret) == 0;
+}
+
+static bool follow(Dwarf_Die *entry, unsigned attribute_name)
+{
+	Dwarf_Attribute attribute;
+	Dwarf_Die target;
+	if (!dwarf_formref_die(dwarf_attr(entry, attribute_name, &attribute), &target))
+		return false;
+	*entry = target;
+	return true;
+}
+
+// Entries do not point to their parents, but each lies before its parent's next sibling.
+static bool step_towards(Dwarf_Die *scope, const Dwarf_Die *entry)
+{
+	Dwarf_Die child, next;
+	if (dwarf_child(scope, &child) != 0)
+		return false;
+	while (dwarf_siblingof(&child, &next) == 0 && next.addr <= entry->addr)
+		child = next;
+	*scope = child;
+	return child.addr < entry->addr;
+}
+
+static bool is_plain_c(Dwarf_Die *unit)
+{
+	int language = dwarf_srclang(unit);
+	return language == DW_LANG_C || language == DW_LANG_C89 || language == DW_LANG_C99 ||
+	       language == DW_LANG_C11;
+}
+
+// gcc gives no linkage name to what is private to a C++ file, so this spells out its scopes.
+static void append_scoped_name(struct usp_buffer *text, Dwarf_Die entry, const char *name,
+			       unsigned depth)
+{
+	for (size_t i = 0; i < MAX_LINKS; i++)
+		if (!follow(&entry, DW_AT_abstract_origin) && !follow(&entry, DW_AT_specification))
+			break;
+	Dwarf_Die scope;
+	size_t start = text->size;
+	bool is_scoped = dwarf_diecu(&entry, &scope, NULL, NULL) && !is_plain_c(&scope);
+	for (size_t i = 0; is_scoped && i < MAX_LINKS && step_towards(&scope, &entry); i++) {
+		int tag = dwarf_tag(&scope);
+		const char *part = text_of(&scope, DW_AT_name);
+		if (tag == DW_TAG_lexical_block)
+			continue;
+		if (!part)
+			part = tag == DW_TAG_namespace		     ? "(anonymous namespace)"
+			       : usp_starts_with(name, "operator()") ? "{lambda}"
+								     : "{unnamed type}";
+		// A method is defined outside its class, and a lambda in it needs the class too.
+		if (tag == DW_TAG_subprogram && text->size == start && !depth)
+			append_scoped_name(text, scope, part, depth + 1);
+		else
+			usp_buffer_append(text, part, strnlen(part, MAX_TEXT_SIZE));
+		usp_buffer_append(text, "::", 2);
+	}
+	usp_buffer_append(text, name, strnlen(name, MAX_TEXT_SIZE));
+}
+
+static struct usp_symbol describe(struct usp_dwarf_names *names, struct usp_demangler *demangler,
+				  Dwarf_Die *entry)
+{
+	struct usp_symbol symbol = { 0 };
+	Dwarf_Attribute attribute;
+	Dwarf_Word line;
+	if (dwarf_formudata(dwarf_attr_integrate(entry, DW_AT_decl_line, &attribute), &line) == 0)
+		symbol.first_line = line;
+	const char *linkage_name = text_of(entry, DW_AT_linkage_name),
+		   *name = text_of(entry, DW_AT_name);
+	if (!linkage_name)
+		linkage_name = text_of(entry, DW_AT_MIPS_linkage_name);
+	// In C, a linkage name is an internal alias such as __GI_memcpy.
+	if (linkage_name && (!name || usp_is_mangled(linkage_name))) {
+		symbol.system_name = keep(names, linkage_name);
+		symbol.name = keep(names, usp_demangle(demangler, symbol.system_name));
+	} else if (name && *name) {
+		names->scratch.size = 0;
+		append_scoped_name(&names->scratch, *entry, name, 0);
+		symbol.name = symbol.system_name = keep(names, usp_buffer_text(&names->scratch));
+	}
+	return symbol;
+}
+
+static struct usp_symbol function_of(struct usp_dwarf_names *names, struct usp_demangler *demangler,
+				     Dwarf_Die call)
+{
+	follow(&call, DW_AT_abstract_origin);
+	struct usp_map_entry *known = usp_map_put(&names->functions, (uintptr_t)call.addr);
+	if (!known->pointer) {
+		struct usp_symbol symbol = describe(names, demangler, &call);
+		known->pointer = usp_arena_copy(&names->arena, &symbol, sizeof(symbol));
+	}
+	return *(const struct usp_symbol *)known->pointer;
+}
+
+static const char *keep_path(struct usp_dwarf_names *names, const char *path)
+{
+	if (!path || path[0] == '/')
+		return path ? keep(names, path) : NULL;
+	Dwarf_Attribute attribute;
+	const char *folder =
+		dwarf_formstring(dwarf_attr(&names->scopes.unit, DW_AT_comp_dir, &attribute));
+	if (!folder || folder[0] != '/')
+		return keep(names, path);
+	names->scratch.size = 0;
+	usp_buffer_printf(&names->scratch, "%.*s/%.*s", MAX_TEXT_SIZE, folder, MAX_TEXT_SIZE,
+			  usp_starts_with(path, "./") ? path + 2 : path);
+	return keep(names, usp_buffer_text(&names->scratch));
+}
+
+struct place {
+	const char *file;
+	uint32_t line;
+};
+
+static struct place place_of_address(struct usp_dwarf_names *names, uint64_t elf_vaddr)
+{
+	Dwarf_Line *row = names->scopes.lines_are_sound
+				  ? dwarf_getsrc_die(&names->scopes.unit, elf_vaddr)
+				  : NULL;
+	int line;
+	if (!row || dwarf_lineno(row, &line) != 0)
+		return (struct place){ 0 };
+	return (struct place){ keep_path(names, dwarf_linesrc(row, NULL, NULL)), USP_MAX(line, 0) };
+}
+
+static struct place place_of_call(struct usp_dwarf_names *names, Dwarf_Die *call)
+{
+	Dwarf_Files *files;
+	Dwarf_Word file, line;
+	if (!number_of(call, DW_AT_call_file, &file) || !number_of(call, DW_AT_call_line, &line) ||
+	    dwarf_getsrcfiles(&names->scopes.unit, &files, NULL) != 0)
+		return (struct place){ 0 };
+	return (struct place){ keep_path(names, dwarf_filesrc(files, file, NULL, NULL)), line };
+}
+
+static void list_calls(struct usp_dwarf_names *names, struct usp_demangler *demangler,
+		       uint64_t elf_vaddr, struct usp_symbol_list *list)
+{
+	struct usp_dwarf_scopes *scopes = &names->scopes;
+	if (!usp_dwarf_index_find(&names->index, elf_vaddr, scopes))
+		return;
+	struct place place = place_of_address(names, elf_vaddr);
+	if (!scopes->count)
+		*usp_vector_add(list) =
+			(struct usp_symbol){ .file = place.file, .line = place.line };
+	for (size_t i = scopes->count; i-- > 0;) {
+		struct usp_symbol symbol = function_of(names, demangler, scopes->calls[i]);
+		symbol.file = place.file;
+		symbol.line = place.line;
+		// An inlined call whose name is in a missing file is left to its caller's line.
+		if (symbol.name || !i)
+			*usp_vector_add(list) = symbol;
+		if (i)
+			place = place_of_call(names, &scopes->calls[i]);
+	}
+}
+
+static bool files_are_intact(const struct usp_dwarf_names *names)
+{
+	return usp_module_intact(names->file) &&
+	       (!names->shared_file || usp_module_intact(names->shared_file));
+}
+
+void usp_dwarf_names_find(struct usp_dwarf_names *names, struct usp_demangler *demangler,
+			  uint64_t elf_vaddr, struct usp_symbol_list *list)
+{
+	if (names->spoiled)
+		return;
+	usp_dwarf_image_guard_begin();
+	list_calls(names, demangler, elf_vaddr, list);
+	names->spoiled = !usp_dwarf_image_guard_end();
+	names->spoiled |= !files_are_intact(names);
+	if (names->spoiled)
+		list->count = 0;
+}
