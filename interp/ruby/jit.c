@@ -1,0 +1,187 @@
+// Unwinds through the code of YJIT and ZJIT, which has no call frame information. Each rule must
+// lead to a return address that follows one of the interpreter's own indirect calls.
+#include "state.h"
+
+enum {
+	// YJIT's entry on x86_64 pushes r13, r12 and rbx. Around a call it may push more.
+	X86_ENTRY_WORDS = 3,
+	X86_SEARCH_WORDS = 32,
+	// On arm64 it pushes three registers, 16 bytes each, below a frame record.
+	ARM64_ENTRY_BYTES = 48,
+	// The frame pointer of a caller is further away than this, past its jump buffer.
+	SMALL_FRAME_BYTES = 128,
+	MAX_FRAME_BYTES = 65536,
+	MAX_VM_STACK_BYTES = 1 << 30,
+	CODE_REGION_BYTES = 256 << 20,
+};
+
+enum site {
+	SITE_NONE,
+	SITE_DISPATCH, // In rb_vm_exec or its loop.
+	SITE_OTHER, // Elsewhere in the interpreter, which also calls other people's code.
+};
+
+struct step {
+	struct usp_ruby *ruby;
+	const struct usp_frame *frame;
+	struct usp_memory *memory;
+	struct usp_regs *regs;
+};
+
+static bool in_interpreter(const struct usp_ruby *ruby, uint64_t target_addr)
+{
+	const struct usp_module *module = ruby->attachment.module;
+	for (size_t i = 0; i < module->segment_count; i++) {
+		const struct usp_segment *segment = &module->segments[i];
+		if (segment->type == PT_LOAD && segment->flags & PF_X &&
+		    target_addr - ruby->attachment.bias - segment->elf_vaddr < segment->file_size)
+			return true;
+	}
+	return false;
+}
+
+static bool ends_in_indirect_call(uint16_t machine, const uint8_t code[8])
+{
+	if (machine == EM_AARCH64) {
+		uint32_t instruction;
+		memcpy(&instruction, code + 4, sizeof(instruction));
+		return (instruction & 0xfffffc1f) == 0xd63f0000; // blr
+	}
+	// FF /2, of a register or of memory at a displacement from one.
+	return (code[6] == 0xff && (code[7] & 0xf8) == 0xd0) ||
+	       (code[5] == 0xff && (code[6] & 0xf8) == 0x50) ||
+	       (code[2] == 0xff && (code[3] & 0xf8) == 0x90);
+}
+
+static enum site classify_site(struct usp_ruby *ruby, uint64_t target_addr)
+{
+	if (!in_interpreter(ruby, target_addr))
+		return SITE_NONE;
+	struct usp_ruby_facts *facts = ruby->facts;
+	uint64_t elf_vaddr = target_addr - ruby->attachment.bias, after_call;
+	if (!usp_memo_get(&facts->call_sites, elf_vaddr, &after_call)) {
+		uint8_t code[8];
+		after_call = usp_module_read(ruby->attachment.module, elf_vaddr - sizeof(code),
+					     code, sizeof(code)) == sizeof(code) &&
+			     ends_in_indirect_call(facts->layout->machine, code);
+		usp_memo_put(&facts->call_sites, elf_vaddr | !elf_vaddr, &after_call);
+	}
+	if (!after_call)
+		return SITE_NONE;
+	bool dispatch = usp_ruby_routine_has(&facts->binary.exec, elf_vaddr) ||
+			usp_ruby_routine_has(&facts->binary.loop, elf_vaddr);
+	return dispatch ? SITE_DISPATCH : SITE_OTHER;
+}
+
+// Compiled code uses other callee-saved registers too, but no caller's unwinding needs them.
+static enum usp_step return_to(const struct step *step, uint64_t pc, uint64_t sp,
+			       const uint64_t *fp)
+{
+	const struct usp_arch *arch = step->ruby->attachment.arch;
+	struct usp_regs *regs = step->regs;
+	uint32_t used = arch->machine == EM_X86_64
+				? 1 << USP_X86_RBX | 1 << USP_X86_R12 | 1 << USP_X86_R13
+				: 1 << 19 | 1 << 20 | 1 << 21;
+	regs->known &= arch->callee_saved & ~used;
+	regs->pc = pc;
+	usp_regs_set(regs, arch->sp_reg, sp);
+	if (fp)
+		usp_regs_set(regs, arch->fp_reg, *fp);
+	return USP_STEP_CALLER;
+}
+
+struct record {
+	uint64_t addr, fp, pc;
+};
+
+static bool read_record(const struct step *step, uint64_t addr, struct record *ret)
+{
+	uint64_t words[2];
+	if (addr - step->frame->sp >= MAX_FRAME_BYTES ||
+	    !usp_memory_read(step->memory, addr, words, sizeof(words)))
+		return false;
+	*ret = (struct record){ addr, words[0],
+				usp_arch_strip_pc(step->ruby->attachment.arch, words[1]) };
+	return true;
+}
+
+static enum usp_step return_by(const struct step *step, const struct record *record)
+{
+	return return_to(step, record->pc, record->addr + 16, &record->fp);
+}
+
+// ZJIT's methods call one another, so a chain of records in its code leads to the interpreter.
+static bool is_jit_record(const struct step *step, struct record record)
+{
+	if (classify_site(step->ruby, record.pc) == SITE_DISPATCH)
+		return true;
+	return !usp_ruby_before(step->ruby->facts->layout, 4, 0) &&
+	       !in_interpreter(step->ruby, record.pc) && record.fp > record.addr &&
+	       record.pc - step->frame->pc + CODE_REGION_BYTES < 2 * CODE_REGION_BYTES;
+}
+
+// YJIT keeps the top of the value stack in rbx, and above it the control frame in r13.
+static bool has_yjit_registers(const struct usp_regs *regs)
+{
+	uint64_t values, control;
+	return usp_regs_get(regs, USP_X86_RBX, &values) &&
+	       usp_regs_get(regs, USP_X86_R13, &control) && usp_ruby_is_pointer(values) &&
+	       control - values - 1 < MAX_VM_STACK_BYTES;
+}
+
+static enum usp_step step_x86_64(const struct step *step)
+{
+	uint64_t sp = step->frame->sp, fp, word;
+	struct record record;
+	bool has_record = usp_regs_get(step->regs, USP_X86_RBP, &fp) &&
+			  read_record(step, fp, &record) && is_jit_record(step, record);
+	if (has_record && fp - sp < SMALL_FRAME_BYTES)
+		return return_by(step, &record);
+
+	// Only in its entry and exit has it pushed fewer words.
+	for (size_t i = step->frame->interrupted ? 0 : X86_ENTRY_WORDS; i < X86_SEARCH_WORDS; i++) {
+		if ((has_record && sp + i * 8 >= fp) ||
+		    !usp_memory_u64(step->memory, sp + i * 8, &word))
+			break;
+		enum site site = classify_site(step->ruby, word);
+		if (site == SITE_DISPATCH ||
+		    (site == SITE_OTHER &&
+		     (i <= X86_ENTRY_WORDS || has_yjit_registers(step->regs))))
+			return return_to(step, word, sp + (i + 1) * 8, NULL);
+	}
+	return has_record ? return_by(step, &record) : USP_STEP_UNKNOWN;
+}
+
+static enum usp_step step_arm64(const struct step *step)
+{
+	uint64_t sp = step->frame->sp, fp, lr;
+	struct record record, pushed;
+	if (!usp_regs_get(step->regs, USP_ARM64_FP, &fp))
+		return USP_STEP_UNKNOWN;
+	bool has_record = read_record(step, fp, &record);
+	enum site site = has_record ? classify_site(step->ruby, record.pc) : SITE_NONE;
+
+	// In the entry and the exit, x29 is still or again the caller's.
+	if (step->frame->interrupted && usp_regs_get(step->regs, USP_ARM64_LR, &lr) &&
+	    site != SITE_DISPATCH) {
+		lr = usp_arch_strip_pc(step->ruby->attachment.arch, lr);
+		if (classify_site(step->ruby, lr) == SITE_DISPATCH)
+			return read_record(step, sp, &pushed) && pushed.fp == fp && pushed.pc == lr
+				       ? return_by(step, &pushed)
+				       : return_to(step, lr, sp, NULL);
+	}
+	if (has_record &&
+	    (is_jit_record(step, record) || (site == SITE_OTHER && fp - sp >= ARM64_ENTRY_BYTES)))
+		return return_by(step, &record);
+	return USP_STEP_UNKNOWN;
+}
+
+enum usp_step usp_ruby_step(void *state, const struct usp_walk *walk, struct usp_memory *memory,
+			    struct usp_regs *regs)
+{
+	const struct step step = { state, &walk->frames[walk->count - 1], memory, regs };
+	if (!usp_ruby_is_anonymous(step.frame))
+		return USP_STEP_UNKNOWN;
+	return step.ruby->attachment.arch->machine == EM_X86_64 ? step_x86_64(&step)
+								: step_arm64(&step);
+}

@@ -1,0 +1,18 @@
+// Finds the execution context that a held thread is running.
+#pragma once
+
+#include "state.h"
+
+struct usp_ruby_thread {
+	uint64_t top_frame, frames_end; // The control frames: an array, innermost first.
+	// While this stays the same, no object that was on a stack has been freed or moved.
+	// 0 promises nothing.
+	uint64_t epoch;
+	bool collecting; // This thread is in the garbage collector.
+	const char *name; // From the code table, or NULL.
+};
+
+void usp_ruby_threads_init(struct usp_ruby *ruby);
+// `expected` says that the native frames show Ruby code running, so a search is worth its cost.
+bool usp_ruby_find_thread(struct usp_ruby *ruby, const struct usp_hold *hold, bool expected,
+			  struct usp_ruby_thread *ret);
