@@ -36,7 +36,7 @@ char *usp_buffer_take(struct usp_buffer *buffer);
 #define usp_vector_add(vector) \
 	(usp_vector_reserve(vector, (vector)->count + 1), &(vector)->items[(vector)->count++])
 #define usp_vector_each(item, vector) \
-	for (__typeof__((vector)->items)(item) = (vector)->items; \
+	for (__typeof__ (&*(vector)->items)(item) = (vector)->items; \
 	     (item) && (item) < (vector)->items + (vector)->count; (item)++)
 
 USP_ALLOCATES void *usp_vector_grow(void *items, size_t *capacity, size_t wanted, size_t size);

@@ -1,0 +1,65 @@
+// What /proc and /sys say of processes. Any may end at any moment, so failure is routine.
+#pragma once
+
+#include "target/module_cache.h"
+
+enum {
+	USP_COMM_SIZE = 16
+};
+
+struct usp_ids {
+	int *items; // Pids, tids or CPU numbers.
+	size_t count, capacity;
+};
+
+static inline void usp_ids_deinit(struct usp_ids *ids)
+{
+	free(ids->items);
+}
+
+// Replaces the buffer's contents with the file's. On failure errno tells why.
+USP_PRINTF(2) bool usp_proc_read(struct usp_buffer *text, const char *path_format, ...);
+// The number that a file such as a sysctl starts with.
+bool usp_proc_number(const char *path, long *ret);
+// The number after "KEY:" in a thread's status file.
+bool usp_proc_status(pid_t tid, const char *key, long *ret);
+
+struct usp_proc_stat {
+	char comm[USP_COMM_SIZE];
+	char state; // As ps shows it: R, S, D, T, t, Z...
+	pid_t parent;
+	uint64_t faults;
+	uint64_t user_ns, kernel_ns; // In steps of 10 ms.
+	uint64_t children_user_ns, children_kernel_ns; // Of those that it has waited for.
+	uint64_t start_ticks; // With the pid, it identifies the process.
+	uint64_t stack_addr; // An exec moves it. 0 without leave to trace the process.
+	long thread_count;
+};
+
+// With a `tid` of 0, of the whole process.
+bool usp_proc_stat(pid_t pid, pid_t tid, struct usp_proc_stat *ret);
+
+static inline bool usp_proc_is_dead(const struct usp_proc_stat *stat)
+{
+	return stat->state == 'Z' || stat->state == 'X';
+}
+
+// Checks that a process is there and alive. A thread's id becomes its process's.
+struct usp_error *usp_proc_find(pid_t *pid);
+
+// These append.
+void usp_proc_all(struct usp_ids *pids);
+void usp_proc_threads(pid_t pid, struct usp_ids *tids);
+// The process and all below it, except ourselves.
+void usp_proc_tree(pid_t pid, struct usp_ids *pids);
+// The online CPUs that the process's cpuset allows; for a pid of 0, all that are online.
+void usp_proc_cpus(pid_t pid, struct usp_ids *cpus);
+
+// Takes the next executable mapping from the text of /proc/PID/maps, which it changes. Leaves the
+// report's pid and tid as they are.
+bool usp_proc_next_mapping(char **text, struct usp_mapping_report *report);
+
+// The path of the process's control group, for the caller to free. NULL for the root or on failure.
+char *usp_proc_cgroup(pid_t pid);
+// The container id within such a path, for the caller to free, or NULL.
+char *usp_cgroup_container(const char *cgroup);

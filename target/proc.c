@@ -1,0 +1,244 @@
+#include "target/proc.h"
+
+#include "base/clock.h"
+#include "base/map.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <limits.h>
+
+enum {
+	READ_SIZE = 4096,
+	MAX_FILE_SIZE = 256 << 20, // The maps of a process at the kernel's limit are 10 MB or so.
+	MAX_CPUS = 8192,
+	MAX_TREE_DEPTH = 1024,
+	CONTAINER_ID_SIZE = 64,
+};
+
+bool usp_proc_read(struct usp_buffer *text, const char *path_format, ...)
+{
+	char path[PATH_MAX];
+	va_list args;
+	va_start(args, path_format);
+	vsnprintf(path, sizeof(path), path_format, args);
+	va_end(args);
+	text->size = 0;
+	USP_CLEANUP(usp_closep) int fd = open(path, O_RDONLY | O_CLOEXEC);
+	if (fd < 0)
+		return false;
+	ssize_t got;
+	do {
+		got = read(fd, usp_buffer_extend(text, READ_SIZE), READ_SIZE);
+		text->size -= READ_SIZE - USP_MAX(got, 0);
+	} while (got > 0 && text->size < MAX_FILE_SIZE);
+	usp_buffer_text(text);
+	return got == 0;
+}
+
+static bool parse_number(const char *text, long *ret)
+{
+	char *end;
+	*ret = strtol(text, &end, 10);
+	return end != text;
+}
+
+bool usp_proc_number(const char *path, long *ret)
+{
+	USP_CLEANUP(usp_buffer_deinit) struct usp_buffer text = { 0 };
+	return usp_proc_read(&text, "%s", path) && parse_number(usp_buffer_text(&text), ret);
+}
+
+bool usp_proc_status(pid_t tid, const char *key, long *ret)
+{
+	USP_CLEANUP(usp_buffer_deinit) struct usp_buffer text = { 0 };
+	char line_start[64];
+	int size = snprintf(line_start, sizeof(line_start), "\n%s:", key);
+	if (!usp_proc_read(&text, "/proc/%d/status", tid))
+		return false;
+	const char *line = strstr(usp_buffer_text(&text), line_start);
+	return line && parse_number(line + size, ret);
+}
+
+bool usp_proc_stat(pid_t pid, pid_t tid, struct usp_proc_stat *ret)
+{
+	// Numbered as in proc(5).
+	enum {
+		PPID = 4,
+		MINFLT = 10,
+		MAJFLT = 12,
+		UTIME = 14,
+		STIME,
+		CUTIME,
+		CSTIME
+	};
+	enum {
+		NUM_THREADS = 20,
+		STARTTIME = 22,
+		STARTSTACK = 28
+	};
+
+	USP_CLEANUP(usp_buffer_deinit) struct usp_buffer text = { 0 };
+	if (tid ? !usp_proc_read(&text, "/proc/%d/task/%d/stat", pid, tid)
+		: !usp_proc_read(&text, "/proc/%d/stat", pid))
+		return false;
+	// The name may itself hold parentheses.
+	char *name = strchr(usp_buffer_text(&text), '('), *next = strrchr((char *)text.data, ')');
+	if (!name || !next || next < name || strlen(next) < 3)
+		return false;
+	snprintf(ret->comm, sizeof(ret->comm), "%.*s", (int)(next - name - 1), name + 1);
+	ret->state = next[2];
+	next += 3;
+	uint64_t field[STARTSTACK + 1], tick_ns = USP_SECOND / sysconf(_SC_CLK_TCK);
+	for (int i = PPID; i <= STARTSTACK; i++)
+		field[i] = strtoull(next, &next, 10);
+	ret->parent = (pid_t)field[PPID];
+	ret->faults = field[MINFLT] + field[MAJFLT];
+	ret->user_ns = field[UTIME] * tick_ns;
+	ret->kernel_ns = field[STIME] * tick_ns;
+	ret->children_user_ns = field[CUTIME] * tick_ns;
+	ret->children_kernel_ns = field[CSTIME] * tick_ns;
+	ret->thread_count = (long)field[NUM_THREADS];
+	ret->start_ticks = field[STARTTIME];
+	ret->stack_addr = field[STARTSTACK];
+	return true;
+}
+
+struct usp_error *usp_proc_find(pid_t *pid)
+{
+	long leader, threads;
+	struct usp_proc_stat stat;
+	if (!usp_proc_status(*pid, "Tgid", &leader) ||
+	    !usp_proc_status(*pid, "Threads", &threads) || !usp_proc_stat(*pid, 0, &stat))
+		return usp_error_format(
+			"there is no process %d; 'ps -e' lists those that there are", *pid);
+	if (usp_proc_is_dead(&stat) && threads <= 1)
+		return usp_error_format("process %d has already ended", *pid);
+	*pid = (pid_t)leader;
+	return NULL;
+}
+
+static void list_numbered(const char *path, struct usp_ids *ids)
+{
+	DIR *folder = opendir(path);
+	if (!folder)
+		return;
+	long id;
+	for (struct dirent *entry; (entry = readdir(folder));)
+		if (parse_number(entry->d_name, &id))
+			*usp_vector_add(ids) = (int)id;
+	closedir(folder);
+}
+
+void usp_proc_all(struct usp_ids *pids)
+{
+	list_numbered("/proc", pids);
+}
+
+void usp_proc_threads(pid_t pid, struct usp_ids *tids)
+{
+	char path[32];
+	snprintf(path, sizeof(path), "/proc/%d/task", pid);
+	list_numbered(path, tids);
+}
+
+void usp_proc_tree(pid_t pid, struct usp_ids *pids)
+{
+	USP_CLEANUP(usp_ids_deinit) struct usp_ids all = { 0 };
+	USP_CLEANUP(usp_map_deinit) struct usp_map parents = { 0 };
+	struct usp_proc_stat stat;
+	pid_t self = getpid();
+	usp_proc_all(&all);
+	usp_vector_each (other, &all)
+		if (*other != self && *other != pid && usp_proc_stat(*other, 0, &stat))
+			usp_map_put(&parents, *other)->number = stat.parent;
+	*usp_vector_add(pids) = pid;
+	usp_vector_each (other, &all) {
+		const struct usp_map_entry *link = usp_map_find(&parents, *other);
+		for (int depth = 0; link && link->number != (uint64_t)pid && depth < MAX_TREE_DEPTH;
+		     depth++)
+			link = usp_map_find(&parents, link->number);
+		if (link && link->number == (uint64_t)pid)
+			*usp_vector_add(pids) = *other;
+	}
+}
+
+// A list such as "0-3,8".
+static void parse_cpu_list(const char *list, struct usp_ids *cpus)
+{
+	for (char *end; *list >= '0' && *list <= '9'; list = end + (*end == ',')) {
+		long first = strtol(list, &end, 10);
+		long last = *end == '-' ? strtol(end + 1, &end, 10) : first;
+		for (long cpu = first; cpu <= last && cpu < MAX_CPUS; cpu++)
+			*usp_vector_add(cpus) = (int)cpu;
+	}
+}
+
+void usp_proc_cpus(pid_t pid, struct usp_ids *cpus)
+{
+	USP_CLEANUP(usp_buffer_deinit) struct usp_buffer set = { 0 };
+	USP_CLEANUP(usp_buffer_deinit) struct usp_buffer list = { 0 };
+	size_t before = cpus->count;
+	// The affinity would not do: a process may widen its own.
+	if (pid && usp_proc_read(&set, "/proc/%d/cpuset", pid) && set.size) {
+		set.size--;
+		const char *path = usp_buffer_text(&set);
+		if (usp_proc_read(&list, "/sys/fs/cgroup/cpuset%s/cpuset.effective_cpus", path) ||
+		    usp_proc_read(&list, "/sys/fs/cgroup%s/cpuset.cpus.effective", path))
+			parse_cpu_list(usp_buffer_text(&list), cpus);
+	}
+	if (cpus->count == before && usp_proc_read(&list, "/sys/devices/system/cpu/online"))
+		parse_cpu_list(usp_buffer_text(&list), cpus);
+	if (cpus->count == before)
+		for (int cpu = 0; cpu < sysconf(_SC_NPROCESSORS_ONLN); cpu++)
+			*usp_vector_add(cpus) = cpu;
+}
+
+bool usp_proc_next_mapping(char **text, struct usp_mapping_report *report)
+{
+	for (char *line; (line = strsep(text, "\n"));) {
+		const char *access = strchr(line, ' ');
+		int path_offset = 0;
+		if (!access || strnlen(access, 4) < 4 || access[3] != 'x' ||
+		    sscanf(line, "%" SCNx64 "-%" SCNx64 " %*s %" SCNx64 " %x:%x %" SCNu64 " %n",
+			   &report->start, &report->end, &report->file_off, &report->device_major,
+			   &report->device_minor, &report->inode, &path_offset) != 6)
+			continue;
+		// The name that mmap records give.
+		report->path = line[path_offset] ? line + path_offset : "//anon";
+		return true;
+	}
+	return false;
+}
+
+char *usp_proc_cgroup(pid_t pid)
+{
+	// With both versions mounted, service managers and container engines may use any of these.
+	static const char *const hierarchies[] = { "::", ":name=systemd:", ":cpu,cpuacct:", ":cpu:",
+						   ":pids:" };
+	USP_CLEANUP(usp_buffer_deinit) struct usp_buffer text = { 0 };
+	if (!usp_proc_read(&text, "/proc/%d/cgroup", pid))
+		return NULL;
+	for (size_t i = 0; i < USP_COUNT(hierarchies); i++) {
+		const char *path = strstr(usp_buffer_text(&text), hierarchies[i]);
+		if (!path)
+			continue;
+		path += strlen(hierarchies[i]);
+		size_t size = strcspn(path, "\n");
+		if (size > 1)
+			return usp_strndup(path, size);
+	}
+	return NULL;
+}
+
+char *usp_cgroup_container(const char *cgroup)
+{
+	// Docker, containerd, CRI-O and Podman all name a group after the id. The innermost counts.
+	const char *id = NULL;
+	for (size_t size; *cgroup; cgroup += size ? size : 1) {
+		size = strspn(cgroup, "0123456789abcdef");
+		if (size == CONTAINER_ID_SIZE)
+			id = cgroup;
+	}
+	return id ? usp_strndup(id, CONTAINER_ID_SIZE) : NULL;
+}
