@@ -1,0 +1,224 @@
+#include "capture.h"
+
+#include "base/clock.h"
+
+#include <sys/eventfd.h>
+
+enum {
+	// In system calls and pages: about a hundredth of a second at the very worst.
+	READ_BUDGET = 16384,
+	WINDOW_SIZE = 128 << 10,
+	STACK_CHECK_SIZE = 512,
+	// A worker may unwind again with other mappings, and then reads a little past the old root.
+	ROOT_MARGIN = 1024,
+	STILL_SLICE_SIZE = 4096,
+};
+
+struct usp_capturer {
+	struct usp_stack_settings settings;
+	struct usp_tracker *tracker;
+	int wake_fd;
+	struct usp_unwinder *unwinder;
+	struct usp_plan *plan; // The last one used, which is nearly always the next one too.
+	struct usp_frame *frames;
+	struct usp_saved_regs *saved;
+	struct usp_buffer captures[USP_MAX_INTERPS], scratch, stack;
+	struct usp_live live;
+};
+
+struct usp_capturer *usp_capturer_create(const struct usp_stack_settings *settings,
+					 struct usp_tracker *tracker, int wake_fd)
+{
+	struct usp_capturer *capturer = usp_zalloc(1, sizeof(*capturer));
+	capturer->settings = *settings;
+	capturer->tracker = tracker;
+	capturer->wake_fd = wake_fd;
+	capturer->unwinder = usp_unwinder_create();
+	capturer->frames = usp_resize(NULL, settings->max_depth, sizeof(*capturer->frames));
+	capturer->saved = usp_resize(NULL, settings->max_depth, sizeof(*capturer->saved));
+	return capturer;
+}
+
+void usp_capturer_destroy(struct usp_capturer *capturer)
+{
+	if (!capturer)
+		return;
+	usp_plan_unref(capturer->plan);
+	usp_unwinder_destroy(capturer->unwinder);
+	free(capturer->frames);
+	free(capturer->saved);
+	for (size_t i = 0; i < USP_MAX_INTERPS; i++)
+		usp_buffer_deinit(&capturer->captures[i]);
+	usp_buffer_deinit(&capturer->scratch);
+	usp_buffer_deinit(&capturer->stack);
+	free(capturer);
+}
+
+static struct usp_plan *plan_for(struct usp_capturer *capturer, pid_t pid)
+{
+	struct usp_plan *plan = capturer->plan;
+	if (plan && plan->image->remote.pid == pid && !plan->superseded)
+		return plan;
+	usp_plan_unref(plan);
+	return capturer->plan = usp_tracker_latest(capturer->tracker, pid);
+}
+
+static uint64_t stack_pointer(const struct usp_sample *draft)
+{
+	return draft->regs.value[draft->arch->sp_reg];
+}
+
+static void use_slice(struct usp_capturer *capturer, const struct usp_sample *draft)
+{
+	capturer->live.memory.slice_addr = stack_pointer(draft);
+	capturer->live.memory.slice = draft->slice.next;
+	capturer->live.memory.slice_size = usp_cursor_left(&draft->slice);
+}
+
+static void unwind(struct usp_capturer *capturer, struct usp_sample *draft, bool in_hold)
+{
+	const struct usp_plan *plan = draft->capture_plan;
+	const struct usp_step_hook hook = usp_interps_hook(&plan->interps);
+	const struct usp_unwind_request request = {
+		.arch = draft->arch,
+		.space = plan->space,
+		.memory = &capturer->live.memory,
+		.method = capturer->settings.method,
+		.hook = plan->interps.count ? &hook : NULL,
+		.in_hold = in_hold,
+	};
+	draft->walk.frames = capturer->frames;
+	draft->walk.saved = plan->interps.count ? capturer->saved : NULL;
+	draft->walk.capacity = capturer->settings.max_depth;
+	draft->walk.count = 0;
+	usp_unwind(capturer->unwinder, &request, &draft->regs, &draft->walk);
+}
+
+// Returns whether a runtime asked to be prepared.
+static bool capture_runtimes(struct usp_capturer *capturer, struct usp_sample *draft)
+{
+	struct usp_plan *plan = draft->capture_plan;
+	bool asked = false, newly_asked = false;
+	for (size_t i = 0; i < plan->interps.count; i++) {
+		struct usp_interp *interp = plan->interps.items[i];
+		draft->captures[i] = (struct usp_interp_capture){ .result = USP_CAPTURE_NONE };
+		if (!usp_interp_may_run(interp, &draft->walk))
+			continue;
+		struct usp_hold hold = {
+			.arch = draft->arch,
+			.space = plan->space,
+			.regs = &draft->regs,
+			.walk = &draft->walk,
+			.memory = &capturer->live.memory,
+			.tid = draft->tid,
+			.max_depth = capturer->settings.max_depth,
+			.capture = &capturer->captures[i],
+			.scratch = &capturer->scratch,
+		};
+		hold.capture->size = hold.scratch->size = 0;
+		draft->captures[i].result = interp->runtime->capture(interp->state, &hold);
+		if (plan->image->remote.refusal)
+			draft->captures[i].result = USP_CAPTURE_DOUBT;
+		if (draft->captures[i].result == USP_CAPTURE_FRAMES)
+			draft->captures[i].bytes =
+				usp_cursor_of(hold.capture->data, hold.capture->size);
+		asked |= hold.wants_prepare;
+		newly_asked |= hold.wants_prepare && !atomic_exchange(&interp->wants_prepare, true);
+	}
+	if (newly_asked) {
+		usp_tracker_request_prepare(capturer->tracker, plan, draft->tid);
+		if (capturer->wake_fd >= 0)
+			eventfd_write(capturer->wake_fd, 1);
+	}
+	return asked;
+}
+
+static struct usp_cursor copy_stack(struct usp_capturer *capturer, uint64_t addr, size_t size)
+{
+	struct usp_memory *memory = &capturer->live.memory;
+	capturer->stack.size = 0;
+	void *bytes = usp_buffer_extend(&capturer->stack, size);
+	return usp_cursor_of(bytes, memory->read(memory, addr, bytes, size));
+}
+
+// Copies the stack that a worker will need to finish the walk.
+static void copy_window(struct usp_capturer *capturer, struct usp_sample *draft)
+{
+	uint64_t sp = draft->walk.count ? draft->walk.frames[draft->walk.count - 1].sp
+					: stack_pointer(draft);
+	bool in_slice = usp_memory_in_slice(&capturer->live.memory, sp, 1);
+	draft->window_addr = in_slice ? stack_pointer(draft) + usp_cursor_left(&draft->slice) : sp;
+	draft->window = copy_stack(capturer, draft->window_addr, WINDOW_SIZE);
+}
+
+// A thread that has run even briefly has nearly always changed the top of its stack.
+static bool stack_is_unchanged(struct usp_capturer *capturer, const struct usp_sample *draft)
+{
+	uint8_t live[STACK_CHECK_SIZE];
+	const struct usp_piece top = { stack_pointer(draft), live,
+				       USP_MIN(sizeof(live), usp_cursor_left(&draft->slice)) };
+	capturer->live.memory.slice_size = 0;
+	return !top.size || (usp_memory_read_pieces(&capturer->live.memory, &top, 1) &&
+			     memcmp(live, draft->slice.next, top.size) == 0);
+}
+
+static void trim_slice(struct usp_sample *draft)
+{
+	uint64_t used = draft->walk.frames[draft->walk.count - 1].sp - stack_pointer(draft);
+	if (used < usp_cursor_left(&draft->slice) &&
+	    used + ROOT_MARGIN < usp_cursor_left(&draft->slice))
+		draft->slice.end = draft->slice.next + used + ROOT_MARGIN;
+}
+
+void usp_capture_preempted(struct usp_capturer *capturer, struct usp_sample *draft)
+{
+	// Without a hold there is no hurry: a worker unwinds the slice.
+	if (!draft->held || !draft->arch || draft->is_32_bit)
+		return;
+	struct usp_plan *plan = draft->capture_plan = plan_for(capturer, draft->pid);
+	struct usp_remote stranger;
+	if (!plan)
+		usp_remote_init(&stranger, draft->pid);
+	usp_live_init(&capturer->live, plan ? &plan->image->remote : &stranger, draft->tid,
+		      READ_BUDGET);
+	use_slice(capturer, draft);
+	if (plan) {
+		unwind(capturer, draft, true);
+		capture_runtimes(capturer, draft);
+	}
+	if (!plan || draft->walk.stop == USP_STOP_DEFERRED || draft->walk.stop == USP_STOP_UNMAPPED)
+		copy_window(capturer, draft);
+	if (capturer->live.memory.late_reads) {
+		draft->held = stack_is_unchanged(capturer, draft);
+		draft->read_end_ns = usp_now_ns();
+	}
+	if (!plan)
+		usp_remote_deinit(&stranger);
+	else if (draft->walk.stop == USP_STOP_ROOT)
+		trim_slice(draft);
+}
+
+void usp_capture_still(struct usp_capturer *capturer, struct usp_sample *draft)
+{
+	struct usp_plan *plan = draft->capture_plan = plan_for(capturer, draft->pid);
+	if (!plan || draft->is_32_bit)
+		return;
+	for (int round = 0; round < 2; round++) {
+		usp_live_init(&capturer->live, &plan->image->remote, draft->tid, READ_BUDGET);
+		draft->slice = copy_stack(capturer, stack_pointer(draft), STILL_SLICE_SIZE);
+		use_slice(capturer, draft);
+		unwind(capturer, draft, false);
+		if (!capture_runtimes(capturer, draft) || round)
+			break;
+		usp_tracker_prepare(capturer->tracker, capturer->wake_fd < 0);
+	}
+	draft->read_end_ns = usp_now_ns();
+}
+
+bool usp_capture_in_doubt(const struct usp_sample *sample)
+{
+	for (size_t i = 0; i < USP_MAX_INTERPS; i++)
+		if (sample->captures[i].result == USP_CAPTURE_DOUBT)
+			return true;
+	return false;
+}

@@ -1,0 +1,25 @@
+// What is done while a thread stands still: unwinding from rules at hand, and copying whatever the
+// runtimes will need. Every source of live samples shares it.
+#pragma once
+
+#include "collector/settings.h"
+#include "tracker.h"
+
+// One thread's caches and scratch space.
+struct usp_capturer;
+
+// `wake_fd` is an eventfd that wakes the tracker's thread. With -1 there is no later chance, and
+// a runtime that wants to be prepared is served without a rest.
+struct usp_capturer *usp_capturer_create(const struct usp_stack_settings *settings,
+					 struct usp_tracker *tracker, int wake_fd);
+void usp_capturer_destroy(struct usp_capturer *capturer);
+
+// For a thread that was just preempted, and whose slice the kernel took. It reads the process only
+// if `draft->held`, and clears that if the live stack is no longer the slice. The draft then points
+// into the capturer, until its next call.
+void usp_capture_preempted(struct usp_capturer *capturer, struct usp_sample *draft);
+// For a thread that is blocked or stopped, of which only registers are known. The caller is the
+// tracker's thread, so rules and layouts are worked out on the spot.
+void usp_capture_still(struct usp_capturer *capturer, struct usp_sample *draft);
+// Whether a runtime could not tell its frames.
+bool usp_capture_in_doubt(const struct usp_sample *sample);

@@ -1,0 +1,37 @@
+// The perf events of a session, and the two rings on each CPU that they write to.
+#pragma once
+
+#include "collector/session.h"
+#include "ring.h"
+#include "target/proc.h"
+
+struct usp_cpu_rings {
+	int cpu;
+	struct usp_ring samples; // With the context switches.
+	struct usp_ring sideband; // Mappings, forks, execs and exits.
+};
+
+struct usp_perf_events {
+	struct perf_event_attr sample_attr, sideband_attr;
+	struct usp_cpu_rings *cpus;
+	size_t cpu_count;
+	struct usp_ids sample_fds, sideband_fds;
+	// A thread born during the attach may have inherited events as well as its own.
+	bool may_double;
+};
+
+// Finds out what the kernel allows, and maps the rings. The calling thread owns them, and must
+// outlive them. An error has an os_code where the host refused.
+struct usp_error *usp_perf_events_init(struct usp_perf_events *events,
+				       const struct usp_session_options *options);
+// Accepts zeroed storage, and is due after a failure too.
+void usp_perf_events_deinit(struct usp_perf_events *events);
+// Opens events on the target, and appends the processes that it has now. Sideband records flow
+// from here on.
+struct usp_error *usp_perf_events_attach(struct usp_perf_events *events,
+					 const struct usp_session_options *options,
+					 struct usp_ids *pids);
+void usp_perf_events_enable(struct usp_perf_events *events);
+void usp_perf_events_disable(struct usp_perf_events *events);
+// Has the kernel write one record to the CPU's ring of samples. It pins the calling thread.
+void usp_perf_events_provoke_record(const struct usp_cpu_rings *rings);

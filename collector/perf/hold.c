@@ -1,0 +1,85 @@
+#include "hold.h"
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/feature.h"
+
+#include <sched.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+
+#define SLICE_HINT_NS (100 * USP_US)
+// The limit while there are too few delays to go by, and the least that it ever is.
+#define BASE_LIMIT_NS (100 * USP_US)
+
+enum {
+	FIRST_ESTIMATE = 3,
+	ESTIMATE_EVERY = 16,
+	LIMIT_FACTOR = 3
+};
+
+// The first version of struct sched_attr, which only some C libraries declare.
+struct scheduling {
+	uint32_t size, policy;
+	uint64_t flags;
+	int32_t nice;
+	uint32_t priority;
+	uint64_t runtime_ns, deadline_ns, period_ns;
+};
+
+bool usp_pin_to_cpu(int cpu)
+{
+	size_t size = CPU_ALLOC_SIZE(cpu + 1);
+	USP_CLEANUP(usp_freep) cpu_set_t *set = usp_zalloc(1, size);
+	CPU_SET_S(cpu, size, set);
+	return sched_setaffinity(0, size, set) == 0;
+}
+
+void usp_hold_ask_to_preempt(void)
+{
+	// Since Linux 6.12 a waking thread preempts one with a longer slice. Older ones ignore it.
+	struct scheduling wish = {
+		.size = sizeof(wish),
+		.policy = SCHED_OTHER,
+		.nice = getpriority(PRIO_PROCESS, 0),
+		.runtime_ns = SLICE_HINT_NS,
+	};
+	if (!usp_feature_disabled("slice_hint"))
+		syscall(SYS_sched_setattr, 0, &wish, 0);
+}
+
+bool usp_hold_take_cpu(int cpu)
+{
+	if (!usp_pin_to_cpu(cpu)) {
+		usp_notice("the target may run on CPUs outside unspool's own cpuset; samples there "
+			   "that need its memory are [unverified], unless you use --hold=ptrace");
+		return false;
+	}
+	struct scheduling wish = { .size = sizeof(wish), .policy = SCHED_FIFO, .priority = 1 };
+	if (usp_feature_disabled("realtime") || syscall(SYS_sched_setattr, 0, &wish, 0) != 0)
+		usp_hold_ask_to_preempt();
+	return true;
+}
+
+static int compare_delays(const void *a, const void *b)
+{
+	return USP_COMPARE(*(const uint64_t *)a, *(const uint64_t *)b);
+}
+
+// A low quantile is a prompt wake-up's delay even when most were late.
+static uint64_t prompt_delay(const struct usp_promptness *promptness)
+{
+	uint64_t sorted[USP_PROMPTNESS_WINDOW];
+	size_t count = USP_MIN(promptness->count, USP_PROMPTNESS_WINDOW);
+	memcpy(sorted, promptness->delays_ns, sizeof(sorted));
+	qsort(sorted, count, sizeof(*sorted), compare_delays);
+	return sorted[count / 8];
+}
+
+bool usp_promptness_judge(struct usp_promptness *promptness, uint64_t delay_ns)
+{
+	promptness->delays_ns[promptness->count++ % USP_PROMPTNESS_WINDOW] = delay_ns;
+	if (promptness->count == FIRST_ESTIMATE || promptness->count % ESTIMATE_EVERY == 0)
+		promptness->limit_ns = prompt_delay(promptness) * LIMIT_FACTOR;
+	return delay_ns <= USP_MAX(promptness->limit_ns, BASE_LIMIT_NS);
+}

@@ -1,0 +1,25 @@
+// What lets a reader take the CPU from a sampled thread at once, and tells whether it did.
+#pragma once
+
+#include "base/util.h"
+
+// Both concern the calling thread. False if it may not run on that CPU.
+bool usp_pin_to_cpu(int cpu);
+bool usp_hold_take_cpu(int cpu);
+// Asks the scheduler to let the calling thread preempt others when it wakes.
+void usp_hold_ask_to_preempt(void);
+
+enum {
+	USP_PROMPTNESS_WINDOW = 64
+};
+
+// The recent delays on one CPU from a sample to the preemption of its thread. Zeroed storage is a
+// new one.
+struct usp_promptness {
+	uint64_t delays_ns[USP_PROMPTNESS_WINDOW];
+	uint64_t count, limit_ns;
+};
+
+// Whether the delay is no more than the wake-up itself takes, so that the thread ran no code of its
+// own meanwhile. That differs with the machine, its load and the number of events on the ring.
+bool usp_promptness_judge(struct usp_promptness *promptness, uint64_t delay_ns);

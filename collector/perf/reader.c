@@ -1,0 +1,297 @@
+#include "reader.h"
+
+#include "../capture.h"
+#include "../waiter.h"
+#include "base/clock.h"
+#include "hold.h"
+
+#include <pthread.h>
+#include <semaphore.h>
+#include <sys/eventfd.h>
+
+enum {
+	// Samples in all queues together: a base, and more for each CPU.
+	QUEUE_BYTES = 24 << 20,
+	QUEUE_BYTES_PER_CPU = 4 << 20,
+	// With less room than this, even a context switch may have been dropped.
+	SWITCH_ROOM = 256,
+};
+
+struct usp_reader {
+	const struct usp_source_context *context;
+	const struct usp_perf_events *events;
+	struct usp_cpu_rings *rings;
+	int stop_fd;
+	pthread_t thread;
+	bool joinable;
+	sem_t ready;
+	atomic_bool stopping;
+	uint64_t horizon_ns; // The tracker thread's.
+
+	pthread_mutex_t lock; // Guards the ring and the rest. Others hold it for a moment.
+	struct usp_capturer *capturer;
+	bool can_hold;
+	struct usp_promptness promptness;
+	struct usp_map event_of_thread;
+	struct usp_happenings happenings;
+	size_t waiting_bytes;
+	uint64_t lost[USP_LOSS_COUNT];
+	uint64_t last_record_ns;
+	bool was_full; // The kernel may have dropped samples that it has not reported yet.
+};
+
+static bool next_record(struct usp_reader *reader, uint64_t *position, struct usp_record *ret)
+{
+	struct usp_cursor bytes;
+	while (usp_ring_read(&reader->rings->samples, position, &bytes))
+		if (usp_record_parse(&reader->events->sample_attr, bytes, ret))
+			return true;
+	return false;
+}
+
+static bool is_switch(const struct usp_record *record)
+{
+	return record->type == PERF_RECORD_SWITCH || record->type == PERF_RECORD_SWITCH_CPU_WIDE;
+}
+
+static enum usp_happening_kind switch_kind(const struct usp_record *record)
+{
+	if (!(record->misc & PERF_RECORD_MISC_SWITCH_OUT))
+		return USP_HAPPENED_SWITCH_IN;
+	return record->misc & PERF_RECORD_MISC_SWITCH_OUT_PREEMPT ? USP_HAPPENED_PREEMPTION
+								  : USP_HAPPENED_BLOCKING;
+}
+
+// The kernel counts dropped switches and samples alike; a clock bounds how many were samples.
+static void count_dropped(struct usp_reader *reader, uint64_t count, uint64_t until_ns)
+{
+	uint64_t period_ns = reader->context->options->profile.period;
+	uint64_t span_ns = until_ns - USP_MIN(until_ns, reader->last_record_ns);
+	reader->lost[USP_LOSS_RING] += period_ns ? USP_MIN(count, span_ns / period_ns + 1) : count;
+}
+
+static void note_other(struct usp_reader *reader, const struct usp_record *record)
+{
+	if (record->type == PERF_RECORD_LOST || record->type == PERF_RECORD_LOST_SAMPLES) {
+		count_dropped(reader, record->lost, record->time_ns);
+	} else if (record->type == PERF_RECORD_THROTTLE) {
+		usp_notice("the kernel is throttling samples (kernel.perf_event_max_sample_rate); "
+			   "lower -F");
+	} else if (is_switch(record) && record->tid > 0) {
+		enum usp_happening_kind kind = switch_kind(record);
+		if (kind == USP_HAPPENED_SWITCH_IN || reader->context->options->profile.wall)
+			*usp_vector_add(&reader->happenings) = (struct usp_happening){
+				.time_ns = record->time_ns,
+				.pid = record->pid,
+				.tid = record->tid,
+				.kind = kind,
+			};
+	}
+	reader->last_record_ns = record->time_ns;
+}
+
+// Of a thread's two events on this CPU, the first one heard from counts.
+static bool is_double(struct usp_reader *reader, const struct usp_record *record)
+{
+	if (!reader->events->may_double)
+		return false;
+	struct usp_map_entry *entry = usp_map_put(&reader->event_of_thread, record->tid);
+	if (!entry->number)
+		entry->number = record->event_id;
+	return entry->number != record->event_id;
+}
+
+// This CPU's half of the check: the thread was preempted straight after its sample, and has not
+// been back. The ordering looks at the other CPUs.
+static bool is_held(struct usp_reader *reader, pid_t tid, uint64_t time_ns, uint64_t position)
+{
+	struct usp_record later;
+	uint64_t preempted_ns = 0;
+	while (next_record(reader, &position, &later)) {
+		if (later.type == PERF_RECORD_LOST)
+			return false;
+		if (later.tid != tid ||
+		    (later.type == PERF_RECORD_SAMPLE && is_double(reader, &later)))
+			continue;
+		if (!is_switch(&later) || switch_kind(&later) != USP_HAPPENED_PREEMPTION)
+			return false;
+		preempted_ns = preempted_ns ? preempted_ns : later.time_ns;
+	}
+	return preempted_ns && usp_promptness_judge(&reader->promptness, preempted_ns - time_ns);
+}
+
+static void take_sample(struct usp_reader *reader, uint64_t position, struct usp_record *record)
+{
+	const struct usp_perf_events *events = reader->events;
+	reader->last_record_ns = record->time_ns;
+	// The idle task, or one outside our pid namespace, has no id.
+	if (record->tid <= 0 || is_double(reader, record))
+		return;
+	if (usp_sample_bytes_in_use() > QUEUE_BYTES + QUEUE_BYTES_PER_CPU * events->cpu_count) {
+		reader->lost[USP_LOSS_QUEUE]++;
+		return;
+	}
+	// Only one record at a time can wrap, so looking ahead leaves this one's bytes alone.
+	bool held = reader->can_hold && is_held(reader, record->tid, record->time_ns, position);
+	struct usp_sample draft;
+	usp_sample_from_record(record, usp_arch_host(), events->sample_attr.sample_regs_user,
+			       &draft);
+	draft.held = held;
+	if (!events->sample_attr.freq)
+		draft.weight = events->sample_attr.sample_period;
+	usp_capture_preempted(reader->capturer, &draft);
+
+	struct usp_sample *sample = usp_sample_create(&draft);
+	*usp_vector_add(&reader->happenings) = (struct usp_happening){
+		.time_ns = sample->time_ns,
+		.pid = sample->pid,
+		.tid = sample->tid,
+		.kind = USP_HAPPENED_SAMPLE,
+		.sample = sample,
+	};
+	bool was_urgent = reader->waiting_bytes >= USP_READER_URGENT_BYTES;
+	reader->waiting_bytes += sample->allocated_size;
+	if (!was_urgent && reader->waiting_bytes >= USP_READER_URGENT_BYTES)
+		eventfd_write(reader->context->wake_fd, 1);
+}
+
+static void release(struct usp_reader *reader)
+{
+	size_t room = usp_ring_release(&reader->rings->samples);
+	reader->was_full |= room < reader->rings->samples.size / 4;
+	if (room < SWITCH_ROOM)
+		*usp_vector_add(&reader->happenings) = (struct usp_happening){
+			.time_ns = reader->last_record_ns,
+			.kind = USP_HAPPENED_BLINDNESS,
+			.end_ns = usp_now_ns(),
+		};
+}
+
+// Takes records up to the head, or without `samples` up to the first sample. Returns that one's
+// time, or UINT64_MAX.
+static uint64_t drain(struct usp_reader *reader, bool samples)
+{
+	struct usp_ring *ring = &reader->rings->samples;
+	struct usp_record record;
+	uint64_t position = ring->next, pending_ns = UINT64_MAX;
+	usp_ring_refresh(ring);
+	if (position == ring->head)
+		return pending_ns;
+	while (pending_ns == UINT64_MAX && next_record(reader, &position, &record)) {
+		if (record.type != PERF_RECORD_SAMPLE)
+			note_other(reader, &record);
+		else if (samples)
+			take_sample(reader, position, &record);
+		else
+			pending_ns = record.time_ns;
+		if (pending_ns == UINT64_MAX)
+			ring->next = position;
+	}
+	if (pending_ns == UINT64_MAX)
+		ring->next = position;
+	release(reader);
+	return pending_ns;
+}
+
+static void drain_all(struct usp_reader *reader, bool is_last)
+{
+	pthread_mutex_lock(&reader->lock);
+	drain(reader, true);
+	// The kernel reports a loss with the ring's next record, and no other will come.
+	if (is_last && reader->was_full) {
+		usp_perf_events_provoke_record(reader->rings);
+		drain(reader, true);
+	}
+	pthread_mutex_unlock(&reader->lock);
+}
+
+static void *run(void *argument)
+{
+	struct usp_reader *reader = argument;
+	const struct usp_source_context *context = reader->context;
+	char name[USP_COMM_SIZE];
+	snprintf(name, sizeof(name), "usp-reader-%u", (unsigned)reader->rings->cpu % 10000);
+	pthread_setname_np(pthread_self(), name);
+	reader->can_hold =
+		context->options->hold != USP_HOLD_NONE && usp_hold_take_cpu(reader->rings->cpu);
+	reader->capturer = usp_capturer_create(&context->options->profile.stacks, context->tracker,
+					       context->wake_fd);
+	const int fds[] = { reader->rings->samples.fd, reader->stop_fd };
+	struct usp_waiter *waiter = usp_waiter_create(fds, USP_COUNT(fds));
+	sem_post(&reader->ready);
+	while (!reader->stopping) {
+		usp_waiter_wait(waiter, UINT64_MAX);
+		drain_all(reader, false);
+	}
+	drain_all(reader, true);
+	usp_waiter_destroy(waiter);
+	return NULL;
+}
+
+struct usp_error *usp_reader_create(const struct usp_source_context *context,
+				    const struct usp_perf_events *events,
+				    struct usp_cpu_rings *rings, int stop_fd,
+				    struct usp_reader **ret)
+{
+	struct usp_reader *reader = usp_zalloc(1, sizeof(*reader));
+	reader->context = context;
+	reader->events = events;
+	reader->rings = rings;
+	reader->stop_fd = stop_fd;
+	pthread_mutex_init(&reader->lock, NULL);
+	sem_init(&reader->ready, 0, 0);
+	int code = pthread_create(&reader->thread, NULL, run, reader);
+	if (code) {
+		usp_reader_destroy(reader);
+		return usp_error_os(code, "cannot start a reader thread for CPU %d", rings->cpu);
+	}
+	reader->joinable = true;
+	while (sem_wait(&reader->ready) != 0)
+		continue;
+	*ret = reader;
+	return NULL;
+}
+
+void usp_reader_destroy(struct usp_reader *reader)
+{
+	if (!reader)
+		return;
+	usp_happenings_deinit(&reader->happenings);
+	usp_capturer_destroy(reader->capturer);
+	usp_map_deinit(&reader->event_of_thread);
+	sem_destroy(&reader->ready);
+	pthread_mutex_destroy(&reader->lock);
+	free(reader);
+}
+
+void usp_reader_ask_to_stop(struct usp_reader *reader)
+{
+	reader->stopping = true;
+}
+
+void usp_reader_join(struct usp_reader *reader)
+{
+	if (reader->joinable)
+		pthread_join(reader->thread, NULL);
+	reader->joinable = false;
+}
+
+uint64_t usp_reader_collect(struct usp_reader *reader, uint64_t now_ns,
+			    struct usp_happenings *happenings)
+{
+	if (pthread_mutex_trylock(&reader->lock) != 0)
+		return reader->horizon_ns;
+	// A switch wakes nobody, so those that wait in the ring are fetched here. With no hold to
+	// spoil, samples are too.
+	uint64_t pending_ns = drain(reader, reader->context->options->hold == USP_HOLD_NONE);
+	reader->horizon_ns = USP_MIN(pending_ns, now_ns);
+	usp_vector_each (happening, &reader->happenings)
+		*usp_vector_add(happenings) = *happening;
+	reader->happenings.count = reader->waiting_bytes = 0;
+	for (size_t cause = 0; cause < USP_LOSS_COUNT; cause++) {
+		usp_pipeline_count_lost(reader->context->pipeline, cause, reader->lost[cause]);
+		reader->lost[cause] = 0;
+	}
+	pthread_mutex_unlock(&reader->lock);
+	return reader->horizon_ns;
+}

@@ -1,0 +1,29 @@
+// The thread that is pinned to one CPU. Each sample there wakes it, so it preempts the thread that
+// was sampled, and holds it for as long as it takes to capture.
+#pragma once
+
+#include "../source.h"
+#include "events.h"
+#include "order.h"
+
+// With this much waiting for it, a reader wakes the tracker's thread early.
+enum {
+	USP_READER_URGENT_BYTES = 1 << 20
+};
+
+struct usp_reader;
+
+// Returns once the thread waits. `stop_fd` becomes readable when all readers are to end.
+struct usp_error *usp_reader_create(const struct usp_source_context *context,
+				    const struct usp_perf_events *events,
+				    struct usp_cpu_rings *rings, int stop_fd,
+				    struct usp_reader **ret);
+void usp_reader_destroy(struct usp_reader *reader);
+// Ends the thread once it has emptied its ring. Make `stop_fd` readable between the two.
+void usp_reader_ask_to_stop(struct usp_reader *reader);
+void usp_reader_join(struct usp_reader *reader);
+
+// Moves what has happened on the CPU to `happenings`, and its losses to the pipeline. `now_ns` was
+// read before the call. Returns the time before which nothing more will come. It never waits.
+uint64_t usp_reader_collect(struct usp_reader *reader, uint64_t now_ns,
+			    struct usp_happenings *happenings);

@@ -1,0 +1,90 @@
+#include "sideband.h"
+
+#include <limits.h>
+
+// With less room than an mmap record can take, one may have been dropped.
+enum {
+	RECORD_ROOM = PATH_MAX / 4
+};
+
+void usp_sideband_deinit(struct usp_sideband *sideband)
+{
+	usp_buffer_deinit(&sideband->bytes);
+	free(sideband->entries.items);
+}
+
+// Copies records out, so that the ring is free again before any file is opened. Returns the time
+// after which records may be missing, or UINT64_MAX.
+static uint64_t copy_records(struct usp_sideband *sideband, const struct perf_event_attr *attr,
+			     struct usp_ring *ring, uint64_t now_ns)
+{
+	uint64_t last_ns = sideband->drained_until_ns, gap_ns = UINT64_MAX, position = ring->next;
+	struct usp_cursor bytes;
+	struct usp_record record;
+	usp_ring_refresh(ring);
+	if (position == ring->head)
+		return gap_ns;
+	for (; usp_ring_read(ring, &position, &bytes); ring->next = position) {
+		if (!usp_record_parse(attr, bytes, &record))
+			continue;
+		if (record.time_ns > now_ns)
+			break;
+		if (record.type == PERF_RECORD_LOST) {
+			gap_ns = USP_MIN(gap_ns, last_ns);
+			sideband->lost += record.lost;
+		}
+		last_ns = record.time_ns;
+		*usp_vector_add(&sideband->entries) =
+			(struct usp_sideband_entry){ record.time_ns, sideband->bytes.size,
+						     usp_cursor_left(&bytes) };
+		usp_buffer_append(&sideband->bytes, bytes.next, usp_cursor_left(&bytes));
+	}
+	// The kernel would say so only with the next record, which may be long in coming.
+	return usp_ring_release(ring) < RECORD_ROOM ? USP_MIN(gap_ns, last_ns) : gap_ns;
+}
+
+static int compare_entries(const void *a, const void *b)
+{
+	const struct usp_sideband_entry *left = a, *right = b;
+	return left->time_ns != right->time_ns ? USP_COMPARE(left->time_ns, right->time_ns)
+					       : USP_COMPARE(left->offset, right->offset);
+}
+
+void usp_sideband_drain(struct usp_sideband *sideband, struct usp_perf_events *events,
+			struct usp_tracker *tracker, uint64_t now_ns, struct usp_happenings *exits)
+{
+	const struct perf_event_attr *attr = &events->sideband_attr;
+	uint64_t gap_ns = UINT64_MAX;
+	sideband->bytes.size = sideband->entries.count = 0;
+	for (size_t i = 0; i < events->cpu_count; i++) {
+		uint64_t ring_gap_ns =
+			copy_records(sideband, attr, &events->cpus[i].sideband, now_ns);
+		gap_ns = USP_MIN(gap_ns, ring_gap_ns);
+	}
+	if (sideband->entries.count > 1)
+		qsort(sideband->entries.items, sideband->entries.count,
+		      sizeof(*sideband->entries.items), compare_entries);
+	usp_vector_each (entry, &sideband->entries) {
+		struct usp_record record;
+		usp_record_parse(attr,
+				 usp_cursor_of(sideband->bytes.data + entry->offset, entry->size),
+				 &record);
+		// A task outside our pid namespace has no id.
+		if (record.pid <= 0)
+			continue;
+		usp_tracker_apply(tracker, &record);
+		if (exits && record.type == PERF_RECORD_EXIT)
+			*usp_vector_add(exits) =
+				(struct usp_happening){ .time_ns = record.time_ns,
+							.pid = record.pid,
+							.tid = record.tid,
+							.kind = USP_HAPPENED_EXIT };
+	}
+	if (gap_ns != UINT64_MAX) {
+		usp_notice(
+			"the kernel dropped records of mappings and forks, so the maps were read "
+			"again; samples from the gap may be [truncated]");
+		usp_tracker_recover(tracker, gap_ns);
+	}
+	sideband->drained_until_ns = now_ns;
+}

@@ -1,0 +1,229 @@
+#include "base/clock.h"
+#include "source.h"
+#include "waiter.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <sys/eventfd.h>
+#include <sys/resource.h>
+
+#define TRIM_PERIOD_NS (5 * USP_SECOND)
+
+// A worker resolves some 200,000 samples a second.
+enum {
+	CPUS_PER_WORKER = 16,
+	MAX_WORKERS = 8
+};
+
+struct cpu_time {
+	uint64_t user_ns, kernel_ns;
+};
+
+struct usp_session {
+	struct usp_session_options options;
+	struct usp_symbolizer *symbolizer;
+	struct cpu_time time_at_start, time_used;
+	bool by_ptrace, running;
+	pthread_t thread;
+	atomic_bool stopping;
+	uint64_t stopped_ns;
+
+	pthread_mutex_t lock; // Guards the rest.
+	struct usp_source_context context;
+	struct usp_source *source;
+};
+
+static void *drive(void *argument)
+{
+	struct usp_session *session = argument;
+	struct usp_source *source = session->source;
+	struct usp_tracker *tracker = session->context.tracker;
+	pthread_setname_np(pthread_self(), "usp-tracker");
+	*usp_vector_add(&source->fds) = session->context.wake_fd;
+	struct usp_waiter *waiter = usp_waiter_create(source->fds.items, source->fds.count);
+	uint64_t trim_ns = usp_now_ns() + TRIM_PERIOD_NS;
+	for (;;) {
+		eventfd_t ignored;
+		eventfd_read(session->context.wake_fd, &ignored);
+		if (session->stopping)
+			break;
+		pthread_mutex_lock(&session->lock);
+		uint64_t step_ns = source->step(source);
+		uint64_t prepare_ns = usp_tracker_prepare(tracker, false);
+		if (usp_now_ns() >= trim_ns) {
+			usp_tracker_trim(tracker);
+			trim_ns = usp_now_ns() + TRIM_PERIOD_NS;
+		}
+		pthread_mutex_unlock(&session->lock);
+		usp_waiter_wait(waiter, USP_MIN(step_ns, prepare_ns));
+	}
+	usp_waiter_destroy(waiter);
+	pthread_mutex_lock(&session->lock);
+	source->finish(source);
+	pthread_mutex_unlock(&session->lock);
+	return NULL;
+}
+
+static void add_time(struct cpu_time *sum, pid_t pid)
+{
+	struct usp_proc_stat stat;
+	if (!usp_proc_stat(pid, 0, &stat))
+		return;
+	sum->user_ns += stat.user_ns + stat.children_user_ns;
+	sum->kernel_ns += stat.kernel_ns + stat.children_kernel_ns;
+}
+
+// The time of a process that ends passes to its parent, so the sum over the living only grows.
+static struct cpu_time tree_time(const struct usp_session *session)
+{
+	struct cpu_time sum = { 0 };
+	if (!session->options.pid)
+		return sum;
+	USP_CLEANUP(usp_ids_deinit) struct usp_ids pids = { 0 };
+	usp_tracker_list(session->context.tracker, &pids);
+	add_time(&sum, session->options.pid);
+	usp_vector_each (pid, &pids)
+		if (*pid != session->options.pid)
+			add_time(&sum, *pid);
+	return sum;
+}
+
+static struct usp_error *open_source(struct usp_session *session)
+{
+	return usp_perf_source_create(&session->context, &session->source);
+}
+
+static void describe_values(struct usp_session_options *options)
+{
+	struct usp_profile_settings *profile = &options->profile;
+	bool is_clock = options->event->is_clock;
+	profile->value_name = profile->wall ? "wall" : is_clock ? "cpu" : options->event->name;
+	profile->value_unit = is_clock ? "nanoseconds" : "count";
+	profile->period = is_clock ? USP_SECOND / options->rate_hz : 0;
+}
+
+// Attaching takes two descriptors for each thread on each CPU. A command was forked before this.
+static void raise_file_limit(void)
+{
+	struct rlimit limit;
+	if (getrlimit(RLIMIT_NOFILE, &limit) != 0)
+		return;
+	limit.rlim_cur = limit.rlim_max;
+	setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+static struct usp_error *start(struct usp_session *session)
+{
+	struct usp_source_context *context = &session->context;
+	const struct usp_profile_settings *settings = &session->options.profile;
+	context->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	if (context->wake_fd < 0)
+		return usp_error_os(errno, "cannot create an eventfd");
+	size_t workers = USP_MIN(1 + sysconf(_SC_NPROCESSORS_ONLN) / CPUS_PER_WORKER, MAX_WORKERS);
+	struct usp_error *error =
+		usp_pipeline_create(settings, workers, usp_now_ns(), &context->pipeline);
+	if (error || (error = open_source(session)))
+		return error;
+	session->time_at_start = tree_time(session);
+	int code = pthread_create(&session->thread, NULL, drive, session);
+	session->running = !code;
+	return code ? usp_error_os(code, "cannot start the tracker thread") : NULL;
+}
+
+struct usp_error *usp_session_create(const struct usp_session_options *options,
+				     struct usp_session **ret)
+{
+	struct usp_session *session = usp_zalloc(1, sizeof(*session));
+	const struct usp_module_search *search = &session->options.profile.search;
+	session->options = *options;
+	describe_values(&session->options);
+	raise_file_limit();
+	pthread_mutex_init(&session->lock, NULL);
+	session->symbolizer = usp_symbolizer_create(search->debug_dirs, search->debug_dir_count);
+	session->context.options = &session->options;
+	session->context.tracker = usp_tracker_create(search);
+	struct usp_error *error = start(session);
+	if (error)
+		usp_session_destroy(session);
+	else
+		*ret = session;
+	return error;
+}
+
+void usp_session_destroy(struct usp_session *session)
+{
+	if (!session)
+		return;
+	usp_session_stop(session);
+	if (session->source)
+		session->source->destroy(session->source);
+	usp_pipeline_destroy(session->context.pipeline);
+	usp_tracker_destroy(session->context.tracker);
+	usp_symbolizer_destroy(session->symbolizer);
+	usp_closep(&session->context.wake_fd);
+	pthread_mutex_destroy(&session->lock);
+	free(session);
+}
+
+void usp_session_stop(struct usp_session *session)
+{
+	if (!session->running)
+		return;
+	session->stopping = true;
+	session->stopped_ns = usp_now_ns();
+	eventfd_write(session->context.wake_fd, 1);
+	pthread_join(session->thread, NULL);
+	session->running = false;
+	struct cpu_time start = session->time_at_start, end = tree_time(session);
+	session->time_used.user_ns = end.user_ns - USP_MIN(end.user_ns, start.user_ns);
+	session->time_used.kernel_ns = end.kernel_ns - USP_MIN(end.kernel_ns, start.kernel_ns);
+	usp_pipeline_drain(session->context.pipeline);
+}
+
+struct usp_session_status usp_session_status(struct usp_session *session)
+{
+	USP_CLEANUP(usp_ids_deinit) struct usp_ids pids = { 0 };
+	pthread_mutex_lock(&session->lock);
+	// A caller that has just seen the command end must find it gone here too.
+	if (session->running)
+		session->source->catch_up(session->source);
+	usp_tracker_list(session->context.tracker, &pids);
+	struct usp_session_status status = {
+		.totals = usp_pipeline_totals(session->context.pipeline),
+		.process_count = pids.count,
+		.lost_records = session->source->lost_records,
+		.by_ptrace = session->by_ptrace,
+		.sees_kernel = session->source->sees_kernel,
+		.user_ns = session->time_used.user_ns,
+		.kernel_ns = session->time_used.kernel_ns,
+	};
+	pthread_mutex_unlock(&session->lock);
+	return status;
+}
+
+struct usp_error *usp_session_profile(struct usp_session *session, enum usp_detail detail,
+				      bool restart, struct usp_profile **ret)
+{
+	struct usp_pipeline *pipeline = session->context.pipeline;
+	struct usp_tally *tally = NULL;
+	struct usp_error *error = NULL;
+	pthread_mutex_lock(&session->lock);
+	uint64_t end_ns = session->running ? usp_now_ns() : session->stopped_ns;
+	if (session->running)
+		session->source->flush(session->source);
+	if (restart)
+		error = usp_pipeline_restart(pipeline, end_ns, &tally);
+	else
+		tally = usp_tally_snapshot(usp_pipeline_drain(pipeline));
+	pthread_mutex_unlock(&session->lock);
+	if (error)
+		return error;
+
+	tally->end_ns = end_ns;
+	error = usp_tally_export(tally, session->symbolizer, detail, ret);
+	if (!error)
+		(*ret)->start_unix_ns =
+			(int64_t)(usp_clock_ns(CLOCK_REALTIME) - (usp_now_ns() - tally->start_ns));
+	usp_tally_destroy(tally);
+	return error;
+}

@@ -1,0 +1,65 @@
+// A live recording. It samples on threads of its own; one other thread drives it.
+#pragma once
+
+#include "collector/settings.h"
+#include "collector/totals.h"
+#include "profile/profile.h"
+#include "symbolize/symbolize.h"
+
+enum usp_target_kind {
+	USP_TARGET_COMMAND, // A child of ours that has not called exec yet.
+	USP_TARGET_PROCESS,
+	USP_TARGET_SYSTEM,
+	USP_TARGET_CGROUP,
+};
+
+enum usp_hold_mode {
+	USP_HOLD_PREEMPT,
+	USP_HOLD_PTRACE,
+	USP_HOLD_NONE,
+};
+
+struct usp_event {
+	const char *name;
+	uint32_t type; // PERF_TYPE_*.
+	uint64_t config;
+	bool is_clock;
+};
+
+// The first is the default. The last has no name.
+extern const struct usp_event usp_events[];
+
+struct usp_session_options {
+	enum usp_target_kind target;
+	pid_t pid;
+	const char *cgroup_path;
+	const struct usp_event *event;
+	unsigned rate_hz;
+	enum usp_hold_mode hold;
+	unsigned sharers; // How many recordings share this user's locked memory; 0 counts as 1.
+	struct usp_profile_settings profile; // The session sets the value's name, unit and period.
+};
+
+struct usp_session_status {
+	struct usp_totals totals;
+	size_t process_count; // Living ones.
+	uint64_t lost_records; // Of mappings, forks and exits.
+	bool by_ptrace; // perf events were refused.
+	bool sees_kernel; // Time in the kernel is in the samples.
+	// CPU time of the process tree since the start; known only once the session has stopped.
+	uint64_t user_ns, kernel_ns;
+};
+
+struct usp_session;
+
+// Sampling has begun when it returns. The caller has SIGCHLD blocked, and not ignored.
+struct usp_error *usp_session_create(const struct usp_session_options *options,
+				     struct usp_session **ret);
+void usp_session_destroy(struct usp_session *session);
+// Ends sampling, and waits until every sample is accounted for.
+void usp_session_stop(struct usp_session *session);
+struct usp_session_status usp_session_status(struct usp_session *session);
+// The profile so far. With `restart` the next one begins where this ends; only then is there a
+// timeline.
+struct usp_error *usp_session_profile(struct usp_session *session, enum usp_detail detail,
+				      bool restart, struct usp_profile **ret);

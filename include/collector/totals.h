@@ -1,0 +1,24 @@
+#pragma once
+
+#include "unwind/unwind.h"
+
+enum usp_loss {
+	USP_LOSS_RING, // The kernel found no room in a ring.
+	USP_LOSS_QUEUE, // The workers had fallen too far behind.
+	USP_LOSS_COUNT,
+};
+
+// Every sample that was taken is in `samples`, `filtered` or `lost`.
+struct usp_totals {
+	uint64_t samples, filtered, lost[USP_LOSS_COUNT];
+	// Of `samples`:
+	uint64_t unverified, by_stop[USP_STOP_COUNT];
+	uint64_t running_weight;
+};
+
+static inline uint64_t usp_totals_lost(const struct usp_totals *totals)
+{
+	return totals->lost[USP_LOSS_RING] + totals->lost[USP_LOSS_QUEUE];
+}
+
+void usp_totals_add(struct usp_totals *totals, const struct usp_totals *more);
