@@ -18,6 +18,7 @@ struct usp_py_function {
 		uint64_t start, end;
 	} parts[USP_PY_FUNCTION_PARTS];
 	size_t part_count;
+	uint32_t frame_pointer_distance; // x86_64: rbp minus rsp, or 0 without a frame pointer.
 };
 
 // The exported variables that are read.
@@ -36,6 +37,8 @@ struct usp_py_facts {
 	struct usp_py_layout layout;
 	uint64_t symbols[USP_PY_SYMBOL_COUNT]; // ELF addresses.
 	struct usp_py_function eval, collector;
+	struct usp_py_function jit_entry; // From 3.15, it stands between `eval` and the JIT's code.
+	struct usp_py_function text; // The file's executable segments.
 	bool tail_calls; // Each opcode is a function, which runs directly under `eval`.
 	bool has_jit;
 };
@@ -145,5 +148,6 @@ const char *usp_py_thread_name(struct usp_py_process *process, struct usp_hold *
 bool usp_py_decode(void *state, const void *bytes, size_t size, struct usp_merge *merge);
 
 // generated.c: unwinding through the JIT's code and perf trampolines.
+uint32_t usp_py_frame_pointer_distance(const struct usp_module *module, uint64_t elf_vaddr);
 enum usp_step usp_py_step(void *state, const struct usp_walk *walk, struct usp_memory *memory,
 			  struct usp_regs *regs);

@@ -1,15 +1,17 @@
 // Recognises the dispatch loop's cold parts and the garbage collector, which no stripped file
 // names.
 //
-// Machine code is scanned for the bit patterns of branches, without being decoded. A false match
-// is harmless: it would have to lead to exactly the start of a function, or to a given string.
+// Machine code is scanned for the bit patterns of branches, without being decoded. So one match
+// proves nothing: it takes several each way, or one that hits a function's start or a given string.
 #include "cpython.h"
 
 enum {
 	FUNCTION_SIZE_MAX = 1 << 20,
 	// A dispatch loop smaller than this has its opcodes elsewhere.
 	TAIL_CALL_EVAL_MAX = 8 << 10,
-	TARGET_MAX = 64,
+	// So many branches lead into a cold part, and so many back.
+	COLD_BRANCHES_MIN = 3,
+	TARGET_MAX = 256,
 	CANDIDATE_MAX = 48,
 	ARM64_PAIR_DISTANCE_MAX = 16,
 	RODATA_MAX = 64 << 20,
@@ -84,7 +86,7 @@ static struct target *target_around(struct usp_module *module, uint64_t addr,
 
 static void add_part(struct usp_py_function *function, uint64_t start, uint64_t end)
 {
-	if (function->part_count == USP_PY_FUNCTION_PARTS || end - start > FUNCTION_SIZE_MAX)
+	if (function->part_count == USP_PY_FUNCTION_PARTS)
 		return;
 	function->parts[function->part_count].start = start;
 	function->parts[function->part_count++].end = end;
@@ -94,25 +96,26 @@ static void add_part(struct usp_py_function *function, uint64_t start, uint64_t 
 static bool jumps_back(const struct usp_module *module, const struct target *part,
 		       const struct text *hot)
 {
+	if (part->end - part->start > FUNCTION_SIZE_MAX)
+		return false;
 	USP_CLEANUP(text_deinit)
-	struct text text =
-		read_text(module, part->start, USP_MIN(part->end - part->start, FUNCTION_SIZE_MAX));
+	struct text text = read_text(module, part->start, part->end - part->start);
 	uint64_t addr;
-	for (size_t offset = 0; offset + 4 <= text.bytes.size; offset++) {
-		if (edge_at(&text, offset, &addr) == EDGE_JUMP && addr != hot->start &&
-		    addr - hot->start < hot->bytes.size)
-			return true;
-	}
-	return false;
+	unsigned count = 0;
+	for (size_t offset = 0; offset + 4 <= text.bytes.size; offset++)
+		count += edge_at(&text, offset, &addr) == EDGE_JUMP && addr != hot->start &&
+			 addr - hot->start < hot->bytes.size;
+	return count >= COLD_BRANCHES_MIN;
 }
 
 static struct usp_py_function with_cold_parts(struct usp_module *module, uint64_t start,
 					      uint64_t end)
 {
 	struct usp_py_function function = { 0 };
-	add_part(&function, start, end);
-	if (!function.part_count)
+	if (end - start > FUNCTION_SIZE_MAX)
 		return function;
+	add_part(&function, start, end);
+	function.frame_pointer_distance = usp_py_frame_pointer_distance(module, start);
 	USP_CLEANUP(text_deinit) struct text text = read_text(module, start, end - start);
 	struct target targets[TARGET_MAX], *target;
 	size_t count = 0;
@@ -123,7 +126,8 @@ static struct usp_py_function with_cold_parts(struct usp_module *module, uint64_
 			target->inner_branches += addr != target->start;
 	}
 	for (size_t i = 0; i < count; i++) {
-		if (targets[i].inner_branches && jumps_back(module, &targets[i], &text))
+		if (targets[i].inner_branches >= COLD_BRANCHES_MIN &&
+		    jumps_back(module, &targets[i], &text))
 			add_part(&function, targets[i].start, targets[i].end);
 	}
 	return function;
@@ -229,6 +233,14 @@ void usp_py_find_functions(struct usp_module *module, uint64_t eval_elf_vaddr, u
 	facts->collector = find_collector(module, &rodata);
 	facts->tail_calls = facts->minor >= 14 && eval_size < TAIL_CALL_EVAL_MAX;
 	facts->has_jit = facts->minor >= 13 && find_string(&rodata, "JIT %s (%d)");
+	if (facts->has_jit && usp_module_export(module, "_PyJIT_Entry", &start, &size))
+		facts->jit_entry = with_cold_parts(module, start, start + size);
+	for (size_t i = 0; i < module->segment_count; i++) {
+		const struct usp_segment *segment = &module->segments[i];
+		if (segment->type == PT_LOAD && segment->flags & PF_X)
+			add_part(&facts->text, segment->elf_vaddr,
+				 segment->elf_vaddr + segment->file_size);
+	}
 }
 
 bool usp_py_in_function(const struct usp_py_process *process,

@@ -72,6 +72,8 @@ static void hide_dispatch(const struct placer *placer, size_t index)
 		hidden[index + 1] = true;
 	if (facts->tail_calls && index && usp_py_in_module(placer->process, &frames[index - 1]))
 		hidden[--index] = true;
+	if (index && usp_py_in_function(placer->process, &facts->jit_entry, frames[index - 1].pc))
+		hidden[--index] = true;
 	while (facts->has_jit && index && is_generated(&frames[index - 1]))
 		hidden[--index] = true;
 }

@@ -104,6 +104,7 @@ const struct usp_runtime usp_runtime_cpython = {
 	.attach = attach,
 	.detach = detach,
 	.prepare = prepare,
+	.step = usp_py_step,
 	.capture = capture,
 	.decode = usp_py_decode,
 };

@@ -70,3 +70,12 @@ EXPORT(void fork_and_call(void (*callback)(int)))
 	}
 	waitpid(child, NULL, 0);
 }
+
+EXPORT(void work_while_damaged(volatile long *place, long damage, int milliseconds))
+{
+	long original = *place, end = cpu_milliseconds() + milliseconds;
+	*place = damage;
+	while (cpu_milliseconds() < end)
+		leaf_b(200000);
+	*place = original;
+}
