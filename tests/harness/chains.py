@@ -3,7 +3,7 @@
 A profiler that reads the interpreter's frames late joins one chain's C leaf to the other's callers.
 `Chains` judges the stacks of any language; `record` runs the Python workload.
 """
-from harness import PYTHON
+from harness import PYTHON, cpython
 
 IMPOSSIBLE_AT_MOST = 0.002
 
@@ -38,11 +38,8 @@ PYTHON_CHAINS = Chains(("a_outer", "a_middle", "a_inner", "leaf_a"),
 
 def command(box, seconds=3, nap=False, python=(PYTHON,)):
     """The Python workload, for `seconds` of CPU time. With `nap`, it sleeps 20 µs every 100 µs."""
-    library = box.path / "leaves.so"
-    if not library.exists():
-        box.cc("cpython/workloads/leaves.c", "-shared", "-fPIC", output=library.name)
-        box.copy("cpython/workloads/chains.py")
-    return [*python, box.path / "chains.py", library, seconds, "nap" if nap else "busy"]
+    return [*python, cpython.workload(box, "chains.py"), cpython.leaves(box), seconds,
+            "nap" if nap else "busy"]
 
 
 def record(box, seconds=3, nap=False, python=(PYTHON,), **options):

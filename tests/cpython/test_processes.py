@@ -1,0 +1,40 @@
+"""Children of every kind, and an exec into another version."""
+import pytest
+
+from harness import PYTHON, cpython
+from harness.cpython import names, verified
+
+PROFILE = "processes.pb.gz"
+
+
+@pytest.fixture(scope="module")
+def stacks(module_box, python):
+    box = module_box
+    return verified(box.record(python.path, cpython.workload(box, "processes.py"),
+                               cpython.leaves(box), PYTHON, flags=["-o", PROFILE]).stacks)
+
+
+@pytest.mark.parametrize("way, through", [
+    ("fork", "popen_fork.py"), ("forkserver", "forkserver.py"), ("spawn", "spawn.py"),
+    ("raw_fork", "fork_and_call"), ("parent", "processes.py")])
+def test_each_process_has_its_own_frames(stacks, way, through):
+    stacks.under(f"in_{way}", "leaf_a").require(
+        lambda stack: names(stack)[-3:] == ["named", f"in_{way}", "burn"]
+        and through in ";".join(stack.frames), 0.97)
+
+
+def test_no_process_lacks_its_frames(stacks):
+    stacks.under("leaf_a").require(
+        lambda stack: any(name.startswith("in_") for name in names(stack)), 0.995)
+
+
+def test_short_lived_process(stacks):
+    stacks.under("in_short_life", "leaf_a").require(
+        lambda stack: names(stack) == ["<module>", "in_short_life"], 0.97, samples=100)
+
+
+def test_exec_into_another_version(module_box, stacks, python):
+    for function, label in (("in_parent", python.label),
+                            ("in_exec", cpython.Python.find("debian").label)):
+        labelled = cpython.labelled(module_box, PROFILE, f"interpreter={label}")
+        assert labelled.under(function).samples == stacks.under(function).samples > 50
