@@ -155,6 +155,7 @@ def make_cycles():
     for _ in range(10):
         garbage = Finalized()
         garbage.cycle = garbage
+    del garbage
     gc.collect(0)
 
 
