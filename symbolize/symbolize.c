@@ -4,18 +4,20 @@
 #include "dwarf_names.h"
 #include "symbol_table.h"
 
+#include "target/go_table.h"
 #include "target/module_file.h"
 
 enum {
 	// Enough that callers which hop between modules do not load each again and again.
 	MAX_DEBUG_INFOS = 32,
 	MAX_IDLE_DEBUG_SIZE = 16 << 20,
+	MAX_GO_CALLS = 64,
 };
 
 // What a module itself says. Kept in its slot, and immutable.
 struct module_names {
 	struct usp_symbol_table functions, stubs;
-	bool is_go;
+	struct usp_go_table *go;
 };
 
 // What takes a search, or much memory.
@@ -122,6 +124,7 @@ static void module_names_destroy(void *value)
 	struct module_names *names = value;
 	usp_symbol_table_deinit(&names->functions);
 	usp_symbol_table_deinit(&names->stubs);
+	usp_go_table_destroy(names->go);
 	free(names);
 }
 
@@ -133,7 +136,25 @@ static const struct module_names *names_of(struct usp_module *module)
 	names = usp_zalloc(1, sizeof(*names));
 	usp_symbol_table_load(&names->functions, module, module);
 	usp_symbol_table_load_plt(&names->stubs, module, &names->functions);
+	names->go = usp_go_table_create(module);
 	return usp_module_fill_slot(module, USP_MODULE_SLOT_SYMBOLIZE, names, module_names_destroy);
+}
+
+// Go's own table comes before any other, so that stripping a program changes no name.
+static bool list_go_calls(const struct usp_go_table *table, uint64_t elf_vaddr,
+			  struct usp_symbol_list *list)
+{
+	struct usp_go_function function;
+	struct usp_go_line lines[MAX_GO_CALLS];
+	if (!table || !usp_go_table_find(table, elf_vaddr, &function))
+		return false;
+	size_t count = usp_go_table_lines(table, &function, elf_vaddr, lines, USP_COUNT(lines));
+	for (size_t i = 0; i < count; i++)
+		*usp_vector_add(list) = (struct usp_symbol){ .name = lines[i].function,
+							     .system_name = lines[i].function,
+							     .file = lines[i].file,
+							     .line = lines[i].line };
+	return true;
 }
 
 // Adds lines and inlined calls to the list, and returns the function's name in a symbol table.
@@ -162,6 +183,8 @@ struct usp_symbols usp_symbolize(struct usp_symbolizer *symbolizer, struct usp_m
 		return (struct usp_symbols){ 0 };
 	}
 	const struct module_names *names = names_of(module);
+	if (list_go_calls(names->go, elf_vaddr, list))
+		return (struct usp_symbols){ list->items, list->count };
 	const char *name = usp_symbol_table_find(&names->stubs, elf_vaddr);
 	if (!name) {
 		name = usp_symbol_table_find(&names->functions, elf_vaddr);
