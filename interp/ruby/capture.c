@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/cursor.h"
+#include "root.h"
 #include "thread.h"
 
 enum {
@@ -19,10 +20,8 @@ static struct signs read_signs(const struct usp_ruby *ruby, const struct usp_wal
 	struct signs signs = { 0 };
 	for (size_t i = 0; i < walk->count && !signs.in_ruby_code; i++) {
 		const struct usp_frame *frame = &walk->frames[i];
-		if (usp_ruby_is_anonymous(frame))
-			signs.in_compiled_code = true;
-		else if (frame->mapping->module == ruby->attachment.module)
-			signs.in_interpreter = true;
+		signs.in_compiled_code |= usp_ruby_is_anonymous(frame);
+		signs.in_interpreter |= usp_ruby_in_interpreter(ruby, frame);
 		signs.in_ruby_code = usp_ruby_frame_in(ruby, frame, &ruby->facts->binary.exec);
 	}
 	return signs;
@@ -85,7 +84,9 @@ static bool copy_frames(struct usp_ruby *ruby, struct usp_hold *hold,
 	struct usp_ruby_capture *capture = usp_buffer_extend(
 		hold->capture, sizeof(*capture) + count * sizeof(capture->frames[0]));
 	*capture = (struct usp_ruby_capture){ .thread_name = thread->name,
-					      .collecting = thread->collecting };
+					      .collecting = thread->collecting,
+					      .rooted = usp_ruby_learn_root(ruby, hold->walk,
+									    hold->memory) };
 	struct usp_ruby_control control = { 0 };
 	for (; done < count; done++) {
 		if (!read_control(hold->memory,

@@ -12,6 +12,7 @@ struct usp_ruby_capture {
 	const char *thread_name;
 	bool collecting;
 	bool truncated;
+	bool rooted; // The native walk is whole, though it did not end as such.
 	bool in_c; // The innermost control frame, shown or not, is not of Ruby code.
 	struct usp_ruby_frame frames[]; // Innermost first.
 };

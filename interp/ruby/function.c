@@ -135,12 +135,19 @@ static bool read_name(const struct usp_ruby_reader *reader, const struct iseq *i
 		      const char *owner, char ret[2 * USP_RUBY_NAME_SIZE])
 {
 	const struct usp_ruby_layout *layout = reader->layout;
+	// An eval goes by the name of what it lies in. From 3.4 its own label is "<compiled>".
+	struct iseq named = *iseq;
+	for (int depth = 0;
+	     named.type == USP_RUBY_ISEQ_TYPE_EVAL && named.body[layout->body_parent / 8]; depth++)
+		if (depth == MAX_NESTING ||
+		    !read_iseq(reader, named.body[layout->body_parent / 8], &named))
+			return false;
 	char base[USP_RUBY_NAME_SIZE];
-	if (!usp_ruby_string(reader, iseq->body[layout->body_label / 8], ret, USP_RUBY_NAME_SIZE))
+	if (!usp_ruby_string(reader, named.body[layout->body_label / 8], ret, USP_RUBY_NAME_SIZE))
 		return false;
 	if (!owner[0])
 		return true;
-	if (!usp_ruby_string(reader, iseq->body[layout->body_base_label / 8], base, sizeof(base)))
+	if (!usp_ruby_string(reader, named.body[layout->body_base_label / 8], base, sizeof(base)))
 		return false;
 	if (usp_ends_with(ret, base))
 		stpcpy(stpcpy(ret + strlen(ret) - strlen(base), owner), base);

@@ -28,7 +28,7 @@ struct step {
 	struct usp_regs *regs;
 };
 
-static bool in_interpreter(const struct usp_ruby *ruby, uint64_t target_addr)
+static bool is_interpreter_code(const struct usp_ruby *ruby, uint64_t target_addr)
 {
 	const struct usp_module *module = ruby->attachment.module;
 	for (size_t i = 0; i < module->segment_count; i++) {
@@ -55,7 +55,7 @@ static bool ends_in_indirect_call(uint16_t machine, const uint8_t code[8])
 
 static enum site classify_site(struct usp_ruby *ruby, uint64_t target_addr)
 {
-	if (!in_interpreter(ruby, target_addr))
+	if (!is_interpreter_code(ruby, target_addr))
 		return SITE_NONE;
 	struct usp_ruby_facts *facts = ruby->facts;
 	uint64_t elf_vaddr = target_addr - ruby->attachment.bias, after_call;
@@ -116,7 +116,7 @@ static bool is_jit_record(const struct step *step, struct record record)
 	if (classify_site(step->ruby, record.pc) == SITE_DISPATCH)
 		return true;
 	return !usp_ruby_before(step->ruby->facts->layout, 4, 0) &&
-	       !in_interpreter(step->ruby, record.pc) && record.fp > record.addr &&
+	       !is_interpreter_code(step->ruby, record.pc) && record.fp > record.addr &&
 	       record.pc - step->frame->pc + CODE_REGION_BYTES < 2 * CODE_REGION_BYTES;
 }
 
@@ -176,12 +176,9 @@ static enum usp_step step_arm64(const struct step *step)
 	return USP_STEP_UNKNOWN;
 }
 
-enum usp_step usp_ruby_step(void *state, const struct usp_walk *walk, struct usp_memory *memory,
-			    struct usp_regs *regs)
+enum usp_step usp_ruby_step_compiled(struct usp_ruby *ruby, const struct usp_frame *frame,
+				     struct usp_memory *memory, struct usp_regs *regs)
 {
-	const struct step step = { state, &walk->frames[walk->count - 1], memory, regs };
-	if (!usp_ruby_is_anonymous(step.frame))
-		return USP_STEP_UNKNOWN;
-	return step.ruby->attachment.arch->machine == EM_X86_64 ? step_x86_64(&step)
-								: step_arm64(&step);
+	const struct step step = { ruby, frame, memory, regs };
+	return ruby->attachment.arch->machine == EM_X86_64 ? step_x86_64(&step) : step_arm64(&step);
 }

@@ -2,10 +2,13 @@
 // frames, the outermost of which is marked FINISH, so the two are paired by counting.
 #include "capture.h"
 #include "lines.h"
+#include "root.h"
 
 enum {
 	// Ruby 3.1 enters compiled code through a helper of the loop.
 	MAX_HELPERS_BEFORE_COMPILED_CODE = 1,
+	// Once its last frame is popped, a call does no more than return or pass on an exception.
+	MAX_HELPERS_WHEN_LEAVING = 2,
 };
 
 struct pairing {
@@ -77,9 +80,12 @@ static bool count_surplus(const struct pairing *pairing, long *ret)
 		*ret += is_finish(pairing, i);
 	for (size_t i = next_exec(pairing, 0); i < walk->count; i = next_exec(pairing, i + 1))
 		--*ret;
-	bool native_whole = walk->stop == USP_STOP_ROOT, ruby_whole = !pairing->capture->truncated;
+	bool native_whole = walk->stop == USP_STOP_ROOT || pairing->capture->rooted;
+	bool ruby_whole = !pairing->capture->truncated;
+	if ((native_whole && *ret > 1) || (ruby_whole && *ret < -1))
+		return false;
 	if (native_whole && ruby_whole)
-		return labs(*ret) <= 1;
+		return true;
 
 	// With an end missing, only the innermost frames can tell.
 	size_t exec = next_exec(pairing, 0);
@@ -109,11 +115,11 @@ static bool is_method_caller(const struct pairing *pairing, size_t index)
 static void note_method_caller(const struct pairing *pairing, size_t index)
 {
 	const struct usp_frame *frame = native(pairing, index);
-	const struct usp_attachment *attachment = &pairing->ruby->attachment;
+	struct usp_ruby *ruby = pairing->ruby;
 	if (!is_method_caller(pairing, index) && frame->function &&
-	    frame->mapping->module == attachment->module)
-		usp_memo_put(&pairing->ruby->facts->method_callers,
-			     frame->function - attachment->bias, &(uint64_t){ 1 });
+	    usp_ruby_in_interpreter(ruby, frame))
+		usp_memo_put(&ruby->facts->method_callers, frame->function - ruby->attachment.bias,
+			     &(uint64_t){ 1 });
 }
 
 // The outermost frame of the span that runs this function, or the span's `outer`.
@@ -194,7 +200,9 @@ static bool place_frames(const struct pairing *pairing, bool innermost_call_is_o
 	size_t native_count = pairing->merge->walk->count;
 	struct span span = { 0, next_exec(pairing, 0) };
 	if (innermost_call_is_over) {
-		hide_dispatch(pairing, span);
+		size_t helpers = hide_dispatch(pairing, span).innermost;
+		if (helpers > (helpers == span.outer ? MAX_HELPERS_WHEN_LEAVING : 0))
+			return false;
 		span.inner = span.outer + 1;
 	}
 	for (size_t first = pairing->first, end; first < pairing->frame_count; first = end) {
@@ -230,6 +238,10 @@ bool usp_ruby_decode(void *state, const void *capture, size_t size, struct usp_m
 		added[0] = (struct usp_interp_frame){ .code = pairing.ruby->collector,
 						      .native_index = added[1].native_index };
 	merge->frames.count += collecting + count;
+	merge->rooted |= pairing.capture->rooted;
+	if (merge->walk->stop == USP_STOP_ROOT &&
+	    usp_ruby_ends_in_phantom(pairing.ruby, merge->walk))
+		merge->hidden[merge->walk->count - 1] = true;
 	merge->truncated |= pairing.capture->truncated;
 	if (pairing.capture->thread_name)
 		merge->thread_name = pairing.capture->thread_name;

@@ -1,6 +1,7 @@
 // CRuby 3.1 to 4.0: recognising it, and the lifetimes of what is known about it.
 #include "base/error.h"
 #include "capture.h"
+#include "root.h"
 #include "thread.h"
 
 enum {
@@ -32,6 +33,7 @@ struct usp_ruby_facts *usp_ruby_facts_create(const struct usp_ruby_layout *layou
 	snprintf(facts->description, sizeof(facts->description), "Ruby %s", version);
 	usp_memo_init(&facts->call_sites, SITE_SLOTS, 1);
 	usp_memo_init(&facts->method_callers, SITE_SLOTS, 1);
+	usp_memo_init(&facts->roots, SITE_SLOTS, 1);
 	return facts;
 }
 
@@ -40,6 +42,7 @@ static void destroy_facts(void *opaque)
 	struct usp_ruby_facts *facts = opaque;
 	usp_memo_deinit(&facts->call_sites);
 	usp_memo_deinit(&facts->method_callers);
+	usp_memo_deinit(&facts->roots);
 	free(facts);
 }
 
@@ -72,6 +75,15 @@ static const char *describe(const void *opaque)
 {
 	const struct usp_ruby_facts *facts = opaque;
 	return facts->description;
+}
+
+static enum usp_step step(void *state, const struct usp_walk *walk, struct usp_memory *memory,
+			  struct usp_regs *regs)
+{
+	const struct usp_frame *frame = &walk->frames[walk->count - 1];
+	if (usp_ruby_is_anonymous(frame))
+		return usp_ruby_step_compiled(state, frame, memory, regs);
+	return usp_ruby_is_root(state, walk, memory, regs) ? USP_STEP_ROOT : USP_STEP_UNKNOWN;
 }
 
 static void *attach(void *facts, const struct usp_attachment *attachment, void *forked_from)
@@ -109,7 +121,7 @@ const struct usp_runtime usp_runtime_ruby = {
 	.attach = attach,
 	.detach = detach,
 	.prepare = usp_ruby_prepare,
-	.step = usp_ruby_step,
+	.step = step,
 	.capture = usp_ruby_capture,
 	.decode = usp_ruby_decode,
 };

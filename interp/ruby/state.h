@@ -16,6 +16,7 @@ struct usp_ruby_facts {
 	_Atomic uint64_t symbols_elf_vaddr; // Of ruby_global_symbols, once a process has shown it.
 	struct usp_memo call_sites; // Whether an ELF address follows an indirect call.
 	struct usp_memo method_callers; // The functions that were seen to call a C method.
+	struct usp_memo roots; // Where the null return address is, in frames that had one.
 };
 
 enum usp_ruby_perf_map {
@@ -62,13 +63,21 @@ static inline bool usp_ruby_is_anonymous(const struct usp_frame *frame)
 	return !frame->mapping || !frame->mapping->module;
 }
 
+static inline bool usp_ruby_in_interpreter(const struct usp_ruby *ruby,
+					   const struct usp_frame *frame)
+{
+	return frame->mapping && frame->mapping->module == ruby->attachment.module;
+}
+
 // Gives up on the process for now, and tells the user which check failed.
 void usp_ruby_refuse(struct usp_ruby *ruby, const char *reason);
 
-// The hooks of struct usp_runtime.
+// Unwinds a frame in anonymous memory, if it is one of YJIT or ZJIT.
+enum usp_step usp_ruby_step_compiled(struct usp_ruby *ruby, const struct usp_frame *frame,
+				     struct usp_memory *memory, struct usp_regs *regs);
+
+// Hooks of struct usp_runtime.
 void usp_ruby_prepare(void *state, const struct usp_space *space, struct usp_memory *memory);
-enum usp_step usp_ruby_step(void *state, const struct usp_walk *walk, struct usp_memory *memory,
-			    struct usp_regs *regs);
 enum usp_capture usp_ruby_capture(void *state, struct usp_hold *hold);
 bool usp_ruby_decode(void *state, const void *capture, size_t size, struct usp_merge *merge);
 
