@@ -66,12 +66,14 @@ struct usp_py_frame {
 	int64_t position;
 	uint64_t anchor; // An address in the activation's native frame, or 0.
 	uint32_t tlbc_index;
+	bool at_rest; // Up to 3.10: a generator with its stack saved, as when throw() passes
+		      // through.
 	bool closes; // The outermost frame of its activation.
 };
 
 struct usp_py_capture {
 	const char *thread_name;
-	bool cut; // At the limit of depth.
+	bool cut; // The outermost frames are missing.
 	bool entering; // 3.9: the innermost native `eval` frame has no Python frame.
 	struct usp_py_frame frames[]; // Innermost first.
 };

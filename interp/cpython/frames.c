@@ -228,6 +228,16 @@ static void fetch_last_chain(struct walker *walker)
 		walker->hinted.count = 0;
 }
 
+static bool is_at_rest(const struct walker *walker, const uint8_t *frame)
+{
+	const struct usp_py_layout *layout = walker->layout;
+	if (!usp_py_u64(frame, layout->frame_generator))
+		return false;
+	if (walker->process->facts->minor == 9)
+		return usp_py_u64(frame, layout->frame_saved_stack);
+	return (int32_t)usp_py_u32(frame, layout->frame_saved_stack) >= 0;
+}
+
 static bool walk_frame_objects(struct walker *walker, uint64_t addr)
 {
 	uint64_t hints[CHAIN_HINTS] = { 0 };
@@ -237,6 +247,7 @@ static bool walk_frame_objects(struct walker *walker, uint64_t addr)
 		if (!frame || !keep_frame(walker, frame))
 			break;
 		close_activation(walker, 0);
+		frame_at(walker, frame_count(walker) - 1)->at_rest = is_at_rest(walker, frame);
 		if (i < CHAIN_HINTS)
 			hints[i] = addr;
 		addr = usp_py_u64(frame, walker->layout->frame_previous);
@@ -263,25 +274,33 @@ static size_t count_cframes(const struct walker *walker, struct cframe cframe, s
 	       (owner < walk->count && !usp_py_in_module(walker->process, &walk->frames[owner]));
 }
 
-// 3.10 links a call's `cframe` and its frame a few instructions apart, so the innermost of either
-// may have no partner.
+// 3.10 has frames without a `cframe`: generators that throw() passes through. And it links a
+// call's `cframe` and its frame a few instructions apart, so the innermost of either may be alone.
 static bool anchor_frame_objects(struct walker *walker, struct cframe cframe)
 {
 	const struct usp_walk *walk = walker->hold->walk;
-	size_t index = walker->first, count = frame_count(walker) - index;
-	if (usp_py_next_call(walker->process, &walker->process->facts->eval, walk, 0) == 0 &&
-	    !usp_py_capture_of(walker->hold)->cut) {
-		size_t cframe_count = count_cframes(walker, cframe, count + 2);
-		bool leaf_is_linked = usp_walk_owner(walk, 0, cframe.addr) == 0;
-		if (cframe_count + 1 == count && !leaf_is_linked)
-			index++;
-		else if (cframe_count == count + 1 && leaf_is_linked &&
-			 !read_cframe(walker, cframe.previous, &cframe))
-			return false;
-	}
+	size_t index = walker->first, count = frame_count(walker) - index, resting = 0;
+	for (size_t i = index; i < frame_count(walker); i++)
+		resting += frame_at(walker, i)->at_rest;
+	bool in_eval =
+		usp_py_next_call(walker->process, &walker->process->facts->eval, walk, 0) == 0;
+	size_t cframe_count = (resting || in_eval) && !usp_py_capture_of(walker->hold)->cut
+				      ? count_cframes(walker, cframe, count + 2)
+				      : count;
+	bool leaf_is_linked = usp_walk_owner(walk, 0, cframe.addr) == 0, throwing = false;
+	if (in_eval && !leaf_is_linked && cframe_count + 1 == count)
+		index++;
+	else if (cframe_count + resting == count)
+		throwing = true;
+	else if (cframe_count != count && (cframe_count != count + 1 || !leaf_is_linked ||
+					   !read_cframe(walker, cframe.previous, &cframe)))
+		return false;
 	for (; index < frame_count(walker); index++) {
-		frame_at(walker, index)->anchor = cframe.addr;
-		if (!cframe.previous || !read_cframe(walker, cframe.previous, &cframe))
+		struct usp_py_frame *frame = frame_at(walker, index);
+		frame->anchor = cframe.addr;
+		frame->closes = !(throwing && frame->at_rest);
+		if (frame->closes &&
+		    (!cframe.previous || !read_cframe(walker, cframe.previous, &cframe)))
 			return false;
 	}
 	return true;
@@ -341,6 +360,14 @@ static bool walk_unanchored(struct walker *walker, uint64_t frame)
 	walker->on_stack = call;
 	if ((!call && walker->only_on_stack) || !walk_frame_objects(walker, frame))
 		return false;
+	// throw() links in the generator that it passes through, but not to its caller.
+	if (frame_at(walker, frame_count(walker) - 1)->at_rest &&
+	    !usp_py_capture_of(walker->hold)->cut) {
+		if (frame_count(walker) == walker->first + 1)
+			return false;
+		walker->hold->capture->size -= sizeof(struct usp_py_frame);
+		usp_py_capture_of(walker->hold)->cut = true;
+	}
 	// Only to put several states in order.
 	for (size_t i = walker->first; i < frame_count(walker); i++)
 		frame_at(walker, i)->anchor = call;

@@ -34,8 +34,9 @@ size_t usp_py_thread_size(const struct usp_py_layout *layout)
 size_t usp_py_frame_size(const struct usp_py_layout *layout)
 {
 	const int32_t offsets[] = {
-		layout->frame_previous, layout->frame_code,  layout->frame_position,
-		layout->frame_is_entry, layout->frame_owner, layout->frame_tlbc_index,
+		layout->frame_previous,	 layout->frame_code,	    layout->frame_position,
+		layout->frame_is_entry,	 layout->frame_owner,	    layout->frame_tlbc_index,
+		layout->frame_generator, layout->frame_saved_stack,
 	};
 	return end_of(offsets, USP_COUNT(offsets));
 }

@@ -19,7 +19,7 @@ struct usp_py_layout {
 	int32_t cframe_previous, cframe_frame;
 
 	int32_t frame_previous, frame_code, frame_position, frame_is_entry, frame_owner;
-	int32_t frame_tlbc_index, frame_object_size;
+	int32_t frame_tlbc_index, frame_generator, frame_saved_stack, frame_object_size;
 	int32_t first_entry_owner; // The least value of `owner` that marks an entry frame.
 
 	int32_t code_name, code_file, code_lines, code_first_line, code_version, code_tlbc;

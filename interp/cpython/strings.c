@@ -54,14 +54,20 @@ bool usp_py_read_string(const struct usp_py_layout *layout, struct usp_memory *m
 bool usp_py_read_bytes(const struct usp_py_layout *layout, struct usp_memory *memory, uint64_t addr,
 		       struct usp_buffer *out, struct usp_py_witness *ret)
 {
-	uint64_t size, data = addr + layout->bytes_data;
-	if (!usp_memory_u64(memory, addr + layout->object_length, &size) || size > BYTES_MAX)
+	uint8_t copy[USP_PY_STRUCT_MAX + BYTES_WITNESS_MAX];
+	uint64_t size, start = addr + layout->object_length;
+	size_t head_size = layout->bytes_data - layout->object_length;
+	if (!usp_memory_u64(memory, start, &size) || size > BYTES_MAX)
 		return false;
-	uint8_t *copy = usp_buffer_extend(out, size + 1); // A NUL always follows.
-	if (!usp_memory_read(memory, data, copy, size + 1) || copy[size])
-		return false;
+	size_t witnessed = USP_MIN(size, BYTES_WITNESS_MAX);
+	uint8_t *data = usp_buffer_extend(out, size + 1); // So that it is never NULL.
 	out->size--;
-	size = USP_MIN(size + 1, BYTES_WITNESS_MAX);
-	*ret = (struct usp_py_witness){ data, size, usp_py_witness_hash(copy, size) };
+	if (!usp_memory_read(memory, start, copy, head_size + witnessed) ||
+	    !usp_memory_read(memory, start + head_size + witnessed, data + witnessed,
+			     size - witnessed))
+		return false;
+	memcpy(data, copy + head_size, witnessed);
+	witnessed += head_size;
+	*ret = (struct usp_py_witness){ start, witnessed, usp_py_witness_hash(copy, witnessed) };
 	return true;
 }

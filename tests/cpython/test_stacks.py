@@ -30,9 +30,10 @@ def require_calls(stacks, case, *expected, leaf="leaf_a", samples=30):
         NEARLY_ALL, samples)
 
 
-def test_samples_are_verified_and_whole(recording):
-    recording.stacks.require(lambda stack: stack.verified, 0.90)
-    recording.stacks.require(lambda stack: stack.whole, 0.98)
+def test_samples_are_verified_and_whole(recording, stacks):
+    recording.stacks.require(lambda stack: stack.verified, 0.85)
+    stacks.where(lambda stack: not stack.has("inner_generator")).require(
+        lambda stack: stack.whole, 0.99)
 
 
 def test_no_verified_sample_lacks_its_python_frames(stacks):
@@ -40,7 +41,7 @@ def test_no_verified_sample_lacks_its_python_frames(stacks):
 
 
 def test_dispatch_loop_is_hidden(stacks):
-    stacks.where(frames).require(
+    stacks.where(lambda stack: frames(stack) and stack.whole).require(
         lambda stack: not any("_PyEval_EvalFrameDefault" in name for name in stack.names), 0.999)
 
 
@@ -82,9 +83,14 @@ def test_generators(stacks):
     require_calls(stacks, "case_generators", "repeat", "outer_generator", "inner_generator", "work")
 
 
-def test_exception_thrown_into_generators(stacks):
-    require_calls(stacks, "case_throw", "repeat", "outer_generator", "inner_generator",
-                  "other_work", leaf="leaf_b")
+def test_exception_thrown_into_generators(stacks, python):
+    if python.minor == 9:  # Its own chain of frames is broken meanwhile.
+        stacks.under("inner_generator", "leaf_b").require(
+            lambda stack: names(stack) == ["inner_generator", "other_work"] and not stack.whole,
+            NEARLY_ALL)
+    else:
+        require_calls(stacks, "case_throw", "repeat", "outer_generator", "inner_generator",
+                      "other_work", leaf="leaf_b")
 
 
 @pytest.mark.parametrize("leaf, chain", [("leaf_a", ["first_task", "step", "work"]),

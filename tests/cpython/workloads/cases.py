@@ -178,13 +178,15 @@ def relay_further(function, depth):
 
 
 def run_fresh(names, addresses):
-    """Each function lives for about a millisecond, and the next takes its addresses."""
+    """Each function lives for a few milliseconds, and the next takes its addresses."""
     for name, callee in names:
-        function = define(f"def {name}():\n for _ in range(4): relay({callee})", name)
+        function = define(f"def {name}():\n for _ in range(10): relay({callee})", name)
         function()
         addresses.setdefault(id(function.__code__), set()).add(name)
         function.__globals__.clear()
         del function
+        if "t" in sys.abiflags:  # Only the collector frees code there.
+            gc.collect()
 
 
 def case_reuse():
@@ -218,7 +220,7 @@ def case_threads():
 
 def case_c_threads():
     def called_from_c(_):
-        holding.leaf_a(20000)
+        holding.leaf_a(100000)
     releasing.run_c_thread(CALLBACK(called_from_c), int(SPAN * 2000))
 
 

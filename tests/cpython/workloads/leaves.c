@@ -45,7 +45,7 @@ EXPORT(void *c_thread(void *argument))
 {
 	const struct job *job = argument;
 	while (cpu_milliseconds() < job->milliseconds) {
-		leaf_b(20000);
+		leaf_b(100000);
 		if (job->callback)
 			call_back(job->callback, 0);
 	}

@@ -55,7 +55,7 @@ def wild_type():
 
 def endless_table():
     table = getattr(damage.__code__, "co_linetable", None) or damage.__code__.co_lnotab
-    damage(place_of(len(table), id(table)), 1 << 62)
+    damage(place_of(len(table), id(table) + object.__basicsize__), 1 << 62)
 
 
 def unharmed():
