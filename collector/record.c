@@ -119,15 +119,16 @@ static bool parse_trailer(uint64_t has, struct usp_cursor *cur, struct usp_recor
 	       read_if(&trailer, has & PERF_SAMPLE_IDENTIFIER, &record->event_id);
 }
 
-static bool read_identity(struct usp_cursor *cur, uint16_t misc, struct usp_mapping_report *report)
+static bool read_identity(struct usp_cursor *cur, struct usp_record *record)
 {
-	if (misc & MISC_MMAP_BUILD_ID)
+	struct usp_mapping_report *report = &record->mmap.report;
+	if (record->misc & MISC_MMAP_BUILD_ID)
 		return usp_cursor_u8(cur, &report->build_id.size) &&
 		       report->build_id.size <= RECORD_BUILD_ID_SIZE && usp_cursor_skip(cur, 3) &&
 		       usp_cursor_copy(cur, report->build_id.bytes, RECORD_BUILD_ID_SIZE);
 	return usp_cursor_u32(cur, &report->device_major) &&
 	       usp_cursor_u32(cur, &report->device_minor) && usp_cursor_u64(cur, &report->inode) &&
-	       usp_cursor_skip(cur, WORD);
+	       usp_cursor_u64(cur, &record->mmap.generation);
 }
 
 static bool parse_mmap(struct usp_cursor *cur, struct usp_record *record)
@@ -142,7 +143,7 @@ static bool parse_mmap(struct usp_cursor *cur, struct usp_record *record)
 	report->end = report->start + USP_MIN(size, UINT64_MAX - report->start);
 	uint32_t protection = record->misc & PERF_RECORD_MISC_MMAP_DATA ? 0 : PROT_EXEC;
 	if (record->type == PERF_RECORD_MMAP2 &&
-	    !(read_identity(cur, record->misc, report) && usp_cursor_u32(cur, &protection) &&
+	    !(read_identity(cur, record) && usp_cursor_u32(cur, &protection) &&
 	      usp_cursor_skip(cur, sizeof(uint32_t))))
 		return false;
 	record->mmap.executable = protection & PROT_EXEC;

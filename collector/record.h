@@ -22,6 +22,7 @@ struct usp_record {
 		} sample;
 		struct {
 			struct usp_mapping_report report;
+			uint64_t generation; // Of the inode.
 			bool executable;
 		} mmap; // Both kinds.
 		const char *comm;

@@ -30,14 +30,14 @@ static const char *spool_folder(void)
 	return folder && *folder ? folder : "/tmp";
 }
 
-static struct usp_error *spool_error(int os_code)
+struct usp_error *usp_spool_error(int os_code)
 {
 	return usp_error_os(os_code,
-			    "cannot keep the timeline in %s (set TMPDIR to another folder)",
+			    "cannot keep a temporary file in %s (set TMPDIR to another folder)",
 			    spool_folder());
 }
 
-static int spool_open(void)
+int usp_spool_open(void)
 {
 	USP_CLEANUP(usp_freep) char *path = usp_format("%s/unspool-XXXXXX", spool_folder());
 	int fd = mkostemp(path, O_CLOEXEC);
@@ -71,9 +71,9 @@ static int spool_read(int fd, uint64_t index, struct usp_moment *moments, size_t
 
 struct usp_error *usp_timeline_create(struct usp_timeline **ret)
 {
-	int fd = spool_open();
+	int fd = usp_spool_open();
 	if (fd < 0)
-		return spool_error(errno);
+		return usp_spool_error(errno);
 	*ret = usp_zalloc(1, sizeof(**ret));
 	(*ret)->fd = fd;
 	return NULL;
@@ -122,7 +122,7 @@ usp_timeline_each_in(struct usp_timeline *timeline, uint64_t skipped, uint64_t c
 	struct reader reader = { .fd = timeline->fd, .next = skipped, .end = skipped + count };
 	while (!code && !(code = reader_fill(&reader)) && reader.count)
 		visit(context, &reader.block[reader.at++]);
-	return code ? spool_error(code) : NULL;
+	return code ? usp_spool_error(code) : NULL;
 }
 
 struct usp_error *usp_timeline_each(struct usp_timeline *timeline,
@@ -205,14 +205,14 @@ static int merge_runs(int fd, uint64_t moment_count, const uint32_t *groups,
 struct usp_error *usp_timeline_sort(struct usp_timeline *timeline, const uint32_t *sample_groups,
 				    struct usp_timeline **ret)
 {
-	USP_CLEANUP(usp_closep) int fd = spool_open();
+	USP_CLEANUP(usp_closep) int fd = usp_spool_open();
 	int code = fd < 0 ? errno : flush(timeline);
 	if (code || (code = write_sorted_runs(timeline, sample_groups, fd)))
-		return spool_error(code);
+		return usp_spool_error(code);
 	struct usp_error *error = usp_timeline_create(ret);
 	if (error || !(code = merge_runs(fd, timeline->stored_count, sample_groups, *ret)))
 		return error;
 	usp_timeline_destroy(*ret);
 	*ret = NULL;
-	return spool_error(code);
+	return usp_spool_error(code);
 }

@@ -55,6 +55,20 @@ static void assign_samples(struct usp_tracks *tracks)
 	}
 }
 
+// A host or a rank is worth naming only beside another.
+static void drop_common_labels(struct usp_tracks *tracks)
+{
+	bool hosts_differ = false, ranks_differ = false;
+	usp_vector_each (track, &tracks->list) {
+		hosts_differ |= strcmp(track->host, tracks->list.items[0].host) != 0;
+		ranks_differ |= strcmp(track->rank, tracks->list.items[0].rank) != 0;
+	}
+	usp_vector_each (track, &tracks->list) {
+		track->host = hosts_differ ? track->host : "";
+		track->rank = ranks_differ ? track->rank : "";
+	}
+}
+
 static bool is_timed(const struct usp_tracks *tracks)
 {
 	return strcmp(tracks->unit, "nanoseconds") == 0;
@@ -93,6 +107,7 @@ struct usp_error *usp_tracks_init(struct usp_tracks *tracks, const struct usp_pr
 	usp_graph_init(&tracks->graph, profile);
 	tracks->unit = usp_profile_string(profile, usp_graph_value_type(tracks->graph.sides).unit);
 	assign_samples(tracks);
+	drop_common_labels(tracks);
 	struct usp_error *error;
 	if (profile->timeline) {
 		error = usp_timeline_sort(profile->timeline, tracks->sample_tracks,

@@ -2,7 +2,7 @@
 #include "input.h"
 
 #include "base/clock.h"
-#include "profile/input.h"
+#include "collector/perf_data.h"
 #include "profile/merge.h"
 
 #include <errno.h>
@@ -116,8 +116,27 @@ static struct usp_error *list_folder(struct loading *loading, char *folder)
 	return error;
 }
 
+static struct usp_error *read_perf_data(const struct loading *loading,
+					const struct usp_input *input, struct usp_profile **ret)
+{
+	const struct usp_input_options *options = loading->options;
+	bool is_alone = loading->paths.count == 1;
+	const struct usp_perf_data_settings settings = {
+		.method = options->unwind,
+		.max_depth = options->max_depth,
+		.search = { .sysroot = options->sysroot,
+			    .debug_dirs = options->debug_dirs.items,
+			    .debug_dir_count = options->debug_dirs.count },
+		.event = options->event,
+		.timeline = options->wants_timeline && is_alone,
+		.worker_count = is_alone ? loading->jobs : 1,
+	};
+	return usp_perf_data_read(input, &settings, ret);
+}
+
 // The one place that tells perf.data from the formats that profile/ reads.
-static struct usp_error *read_input(struct usp_input input, struct usp_profile **ret)
+static struct usp_error *read_input(const struct loading *loading, struct usp_input input,
+				    struct usp_profile **ret)
 {
 	uint8_t magic[MAGIC_SIZE];
 	input.head = magic;
@@ -127,8 +146,8 @@ static struct usp_error *read_input(struct usp_input input, struct usp_profile *
 		if (size < 0)
 			return usp_error_os(errno, "cannot read %s", input.name);
 	}
-	if (input.head_size == MAGIC_SIZE && memcmp(magic, "PERFILE2", MAGIC_SIZE) == 0)
-		return usp_error_format("%s: this build cannot read perf.data", input.name);
+	if (usp_perf_data_recognise(magic, input.head_size))
+		return read_perf_data(loading, &input, ret);
 	return usp_input_read(&input, ret);
 }
 
@@ -144,7 +163,7 @@ static struct usp_error *read_path(const struct loading *loading, size_t index,
 				   .optional = loading->optional.items[index] };
 	if (fd < 0)
 		return usp_error_os(errno, "cannot open %s", input.name);
-	return read_input(input, ret);
+	return read_input(loading, input, ret);
 }
 
 static void show_progress(struct loading *loading)

@@ -3,6 +3,10 @@
 
 #include "base/error.h"
 
+// An unlinked file in TMPDIR, or -1 with errno set; and the error for a failure to make or use one.
+int usp_spool_open(void);
+struct usp_error *usp_spool_error(int os_code);
+
 struct usp_moment {
 	uint64_t time_ns; // Since the profile's start.
 	uint64_t weight_ns;

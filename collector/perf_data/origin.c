@@ -1,0 +1,140 @@
+#include "origin.h"
+
+#include <fcntl.h>
+#include <linux/fs.h>
+#include <sys/ioctl.h>
+#include <sys/stat.h>
+#include <sys/utsname.h>
+
+#define KERNEL_NAME "[kernel.kallsyms]"
+#define VDSO_NAME "[vdso]"
+#define NAMELESS_ADDR 1
+
+void usp_perf_origin_deinit(struct usp_perf_origin *origin)
+{
+	free(origin->anchor_name);
+	free(origin->kallsyms_path);
+}
+
+// For a recording without build ids, as those to a pipe and the compressed ones are.
+static bool was_made_here(const struct usp_perf_header *header)
+{
+	struct utsname names;
+	return header->host && header->release && uname(&names) == 0 &&
+	       strcmp(header->host, names.nodename) == 0 &&
+	       strcmp(header->release, names.release) == 0;
+}
+
+static struct usp_build_id own_vdso_id(const struct usp_mapping_report *report)
+{
+	static const struct usp_module_search live = { .offline = false };
+	struct usp_module_cache *cache = usp_module_cache_create(&live);
+	const struct usp_module *module = usp_module_cache_resolve(cache, report).module;
+	struct usp_build_id id = module ? module->build_id : (struct usp_build_id){};
+	usp_module_cache_destroy(cache);
+	return id;
+}
+
+// A linker's new output often gets the inode number of the old one that it has just removed.
+static bool has_changed(const struct usp_perf_origin *origin, const struct usp_record *mmap)
+{
+	struct stat status;
+	const struct timespec *written = &origin->written, *changed = &status.st_mtim;
+	if (stat(mmap->mmap.report.path, &status) != 0 || !S_ISREG(status.st_mode) ||
+	    status.st_ino != mmap->mmap.report.inode)
+		return false;
+	if (written->tv_sec &&
+	    (changed->tv_sec != written->tv_sec ? changed->tv_sec > written->tv_sec
+						: changed->tv_nsec > written->tv_nsec))
+		return true;
+	USP_CLEANUP(usp_closep)
+	int fd = open(mmap->mmap.report.path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+	long generation = 0;
+	return mmap->mmap.generation && fd >= 0 && ioctl(fd, FS_IOC_GETVERSION, &generation) == 0 &&
+	       (uint32_t)generation != (uint32_t)mmap->mmap.generation;
+}
+
+void usp_perf_origin_identify(struct usp_perf_origin *origin, struct usp_record *mmap)
+{
+	struct usp_mapping_report *report = &mmap->mmap.report;
+	if (report->build_id.size)
+		return;
+	const struct usp_build_id *id = usp_perf_header_build_id(origin->header, report->path);
+	if (id) {
+		report->build_id = *id;
+	} else if (strcmp(report->path, VDSO_NAME) == 0) {
+		if (!origin->own_vdso.size && was_made_here(origin->header))
+			origin->own_vdso = own_vdso_id(report);
+		report->build_id = origin->own_vdso;
+	} else if (has_changed(origin, mmap)) {
+		report->inode = 0;
+	}
+}
+
+void usp_perf_origin_note_kernel(struct usp_perf_origin *origin,
+				 const struct usp_mapping_report *report)
+{
+	if (origin->anchor_name || !usp_starts_with(report->path, KERNEL_NAME))
+		return;
+	// The name is followed by that of a symbol, whose address stands for the file offset.
+	origin->anchor_name = usp_strdup(report->path + strlen(KERNEL_NAME));
+	origin->anchor_addr = report->file_off;
+	origin->kernel_start = report->start;
+	origin->kernel_end = report->end;
+	const struct usp_build_id *id = usp_perf_header_build_id(origin->header, KERNEL_NAME);
+	origin->kernel_id = id ? *id : report->build_id;
+}
+
+static bool is_running_kernel(const struct usp_perf_origin *origin)
+{
+	const struct usp_build_id *id = &origin->kernel_id;
+	if (!id->size)
+		return was_made_here(origin->header);
+	char notes[4096];
+	USP_CLEANUP(usp_closep) int fd = open("/sys/kernel/notes", O_RDONLY | O_CLOEXEC);
+	ssize_t size = fd < 0 ? -1 : read(fd, notes, sizeof(notes));
+	return size > 0 && memmem(notes, size, id->bytes, id->size);
+}
+
+static bool try_kallsyms(struct usp_perf_origin *origin, const char *path)
+{
+	USP_CLEANUP(usp_fclosep) FILE *file = fopen(path, "re");
+	USP_CLEANUP(usp_freep) char *ending = usp_format(" %s\n", origin->anchor_name);
+	for (char line[1024]; file && fgets(line, sizeof(line), file);) {
+		if (!usp_ends_with(line, ending))
+			continue;
+		uint64_t addr = strtoull(line, NULL, 16);
+		if (!addr)
+			return false;
+		origin->kallsyms_path = usp_strdup(path);
+		origin->kernel_shift = addr - origin->anchor_addr;
+		return true;
+	}
+	return false;
+}
+
+static bool find_kallsyms(struct usp_perf_origin *origin)
+{
+	if (!origin->anchor_name || !origin->anchor_addr)
+		return false;
+	if (is_running_kernel(origin) && try_kallsyms(origin, "/proc/kallsyms"))
+		return true;
+	const char *cache = getenv("PERF_BUILDID_DIR"), *home = getenv("HOME");
+	USP_CLEANUP(usp_freep)
+	char *copy = usp_format("%s%s/" KERNEL_NAME "/%s/kallsyms", cache ?: home ?: "",
+				cache ? "" : "/.debug", usp_build_id_format(&origin->kernel_id).hex);
+	return origin->kernel_id.size && try_kallsyms(origin, copy);
+}
+
+uint64_t usp_perf_origin_kernel_addr(struct usp_perf_origin *origin, uint64_t recorded_addr)
+{
+	if (!origin->kallsyms_sought && !find_kallsyms(origin))
+		usp_notice("kernel frames have no names: neither /proc/kallsyms nor perf's cache "
+			   "gives the addresses of the recorded kernel");
+	origin->kallsyms_sought = true;
+	// Another boot moves the kernel's own code in one piece, but each module by itself.
+	bool is_core = recorded_addr >= origin->kernel_start && recorded_addr < origin->kernel_end;
+	if (!origin->kallsyms_path || (origin->kernel_shift && !is_core))
+		return NAMELESS_ADDR;
+	return recorded_addr + origin->kernel_shift;
+}
