@@ -101,6 +101,21 @@ static void append_time(struct usp_buffer *path, time_t start)
 	append_or_zero(path, text);
 }
 
+// Rank 0 may be alone, and a script may have put the number into the name itself.
+static bool leaves_out(const char *pattern, const char *letters, const char *number)
+{
+	return *number && strcmp(number, "0") != 0 && !uses_any(pattern, letters) &&
+	       !strstr(pattern, number);
+}
+
+static void warn_of_shared_name(const struct usp_naming *naming, const char *pattern)
+{
+	if (leaves_out(pattern, "rp", naming->rank) || leaves_out(pattern, "arp", naming->task))
+		usp_notice(
+			"other ranks or tasks that write %s will replace it: put %%r in the name",
+			pattern);
+}
+
 struct usp_error *usp_naming_expand(const struct usp_naming *naming, const char *pattern, pid_t pid,
 				    time_t start, char **ret)
 {
@@ -140,6 +155,7 @@ struct usp_error *usp_naming_expand(const struct usp_naming *naming, const char 
 		}
 	}
 	*ret = usp_buffer_take(&path);
+	warn_of_shared_name(naming, pattern);
 	return NULL;
 }
 

@@ -55,8 +55,8 @@ void usp_copy_header(struct usp_copy *copy)
 {
 	struct usp_profile *to = copy->to;
 	const struct usp_profile *from = copy->from;
-	usp_vector_each_const(type, &from->value_types) * usp_vector_add(&to->value_types) =
-		usp_copy_type(copy, *type);
+	usp_vector_each (type, &from->value_types)
+		*usp_vector_add(&to->value_types) = usp_copy_type(copy, *type);
 	to->default_type = usp_copy_string(copy, from->default_type);
 	to->period_type = usp_copy_type(copy, from->period_type);
 	to->period = from->period;
@@ -64,8 +64,8 @@ void usp_copy_header(struct usp_copy *copy)
 	to->start_unix_ns = from->start_unix_ns;
 	to->duration_ns = from->duration_ns;
 	to->counts = from->counts;
-	usp_vector_each_const(comment, &from->comments) * usp_vector_add(&to->comments) =
-		usp_copy_string(copy, *comment);
+	usp_vector_each (comment, &from->comments)
+		*usp_vector_add(&to->comments) = usp_copy_string(copy, *comment);
 	for (uint32_t id = 0; id < usp_intern_count(&from->mappings); id++) {
 		struct usp_profile_mapping mapping = usp_copy_mapping(copy, id);
 		copy->mappings[id] = usp_profile_add_mapping(to, &mapping);

@@ -128,8 +128,7 @@ static struct side join_side(struct join *join, struct usp_diff *diff,
 static size_t count_tests(const struct join *join)
 {
 	size_t count = 0;
-	usp_vector_each_const(pairs, &join->pairs)
-	{
+	usp_vector_each (pairs, &join->pairs) {
 		struct pair self = pairs->self, total = pairs->total;
 		count += self.before.count + self.after.count >= MIN_TESTED_COUNT;
 		count += total.before.count + total.after.count >= MIN_TESTED_COUNT &&
@@ -212,13 +211,13 @@ bool usp_diff_find_regression(const struct usp_diff *diff, double percent,
 			      struct usp_regression *ret)
 {
 	*ret = (struct usp_regression){ 0 };
-	usp_vector_each_const(row, &diff->rows) consider(ret, row, &row->self, percent);
+	usp_vector_each (row, &diff->rows)
+		consider(ret, row, &row->self, percent);
 	if (!ret->change)
 		consider(ret, NULL, &diff->whole, percent);
 	if (ret->change)
 		return true;
-	usp_vector_each_const(row, &diff->rows)
-	{
+	usp_vector_each (row, &diff->rows) {
 		// A new caller of old code, as after a renaming, is no regression by its total.
 		if (row->total.before)
 			consider(ret, row, &row->total, percent);

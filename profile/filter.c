@@ -1,6 +1,7 @@
 #include "profile/filter.h"
 
 #include "copy.h"
+#include "frame.h"
 #include "profile/rank.h"
 #include "profile/timeline.h"
 
@@ -51,8 +52,10 @@ void usp_filter_deinit(struct usp_filter *filter)
 
 struct usp_error *usp_filter_add_pattern(struct usp_filter *filter, const char *text, bool ignore)
 {
+	// As a regular expression, a marker would be a set of letters, and match nearly every name.
+	const char *expression = usp_is_marker_name(text) ? "^$" : text;
 	struct usp_name_pattern pattern = { text, usp_alloc(sizeof(regex_t)) };
-	int code = regcomp(pattern.regex, text, REG_EXTENDED | REG_NOSUB);
+	int code = regcomp(pattern.regex, expression, REG_EXTENDED | REG_NOSUB);
 	if (code) {
 		char cause[128];
 		regerror(code, pattern.regex, cause, sizeof(cause));
@@ -69,11 +72,15 @@ bool usp_filter_selects(const struct usp_filter *filter)
 	       filter->languages;
 }
 
-static bool matches_any(const struct usp_name_pattern *patterns, size_t count, const char *name)
+static bool matches_any(const struct usp_name_pattern *patterns, size_t count, const char *name,
+			enum usp_language language)
 {
 	for (size_t i = 0; i < count; i++) {
-		if (!strcmp(patterns[i].text, name) ||
-		    !regexec(patterns[i].regex, name, 0, NULL, 0))
+		if (strcmp(patterns[i].text, name) == 0)
+			return true;
+		// "run" is not meant to find "[truncated]".
+		if (language != USP_LANGUAGE_MARKER &&
+		    regexec(patterns[i].regex, name, 0, NULL, 0) == 0)
 			return true;
 	}
 	return false;
@@ -91,10 +98,13 @@ static uint8_t *trace_locations(const struct usp_filter *filter, const struct us
 	for (uint32_t id = 0; id < function_count; id++) {
 		const struct usp_function *function = usp_profile_function(profile, id);
 		const char *name = usp_profile_string(profile, function->name);
-		functions[id] =
-			FOCUSED * matches_any(filter->focus.items, filter->focus.count, name) |
-			IGNORED * matches_any(filter->ignore.items, filter->ignore.count, name) |
-			IN_LANGUAGE * wants_language(filter, function->language);
+		if (matches_any(filter->focus.items, filter->focus.count, name, function->language))
+			functions[id] |= FOCUSED;
+		if (matches_any(filter->ignore.items, filter->ignore.count, name,
+				function->language))
+			functions[id] |= IGNORED;
+		if (wants_language(filter, function->language))
+			functions[id] |= IN_LANGUAGE;
 	}
 	uint8_t *locations = usp_zalloc(usp_intern_count(&profile->locations), 1);
 	for (uint32_t id = 0; id < usp_intern_count(&profile->locations); id++) {
@@ -114,7 +124,7 @@ static bool stack_passes(const struct pass *pass, const struct usp_profile_sampl
 	return traits == (FOCUSED | IN_LANGUAGE);
 }
 
-static bool rule_matches(const struct usp_label_rule *rule, const struct usp_profile *profile,
+static bool rule_matches(const struct usp_label_condition *rule, const struct usp_profile *profile,
 			 const struct usp_profile_sample *sample)
 {
 	for (size_t i = 0; i < sample->label_count; i++) {
@@ -129,11 +139,9 @@ static bool rule_matches(const struct usp_label_rule *rule, const struct usp_pro
 static bool labels_pass(const struct usp_filter *filter, const struct usp_profile *profile,
 			const struct usp_profile_sample *sample)
 {
-	usp_vector_each_const(rule, &filter->rules)
-	{
+	usp_vector_each (rule, &filter->rules) {
 		bool passes = rule_matches(rule, profile, sample) != rule->negated;
-		usp_vector_each_const(other, &filter->rules)
-		{
+		usp_vector_each (other, &filter->rules) {
 			if (!passes && !rule->negated && !other->negated)
 				passes = strcmp(other->key, rule->key) == 0 &&
 					 rule_matches(other, profile, sample);
@@ -146,8 +154,7 @@ static bool labels_pass(const struct usp_filter *filter, const struct usp_profil
 
 static bool keeps_label(const struct usp_filter *filter, const char *key)
 {
-	usp_vector_each_const(listed, &filter->label_keys)
-	{
+	usp_vector_each (listed, &filter->label_keys) {
 		if (strcmp(*listed, key) == 0)
 			return filter->keeps_listed;
 	}
@@ -230,8 +237,9 @@ static void filter_moment(void *context, const struct usp_moment *moment)
 static struct usp_error *no_such_type(const struct usp_profile *profile, const char *name)
 {
 	USP_CLEANUP(usp_buffer_deinit) struct usp_buffer list = { 0 };
-	usp_vector_each_const(type, &profile->value_types) usp_buffer_printf(
-		&list, "%s%s", list.size ? ", " : "", usp_profile_string(profile, type->name));
+	usp_vector_each (type, &profile->value_types)
+		usp_buffer_printf(&list, "%s%s", list.size ? ", " : "",
+				  usp_profile_string(profile, type->name));
 	return usp_error_format("it has no sample type '%s', only %s", name,
 				usp_buffer_text(&list));
 }

@@ -6,6 +6,11 @@ enum {
 	MAX_LINE_DIGITS = 9
 };
 
+bool usp_is_marker_name(const char *name)
+{
+	return strcmp(name, USP_TRUNCATED) == 0 || strcmp(name, USP_UNVERIFIED) == 0;
+}
+
 enum usp_language usp_language_of_file(const char *file)
 {
 	static const struct {
@@ -89,7 +94,7 @@ static bool parse_interpreted(struct usp_profile *profile, const char *text,
 
 static enum usp_language language_of_name(const char *name)
 {
-	if (strcmp(name, USP_TRUNCATED) == 0 || strcmp(name, USP_UNVERIFIED) == 0)
+	if (usp_is_marker_name(name))
 		return USP_LANGUAGE_MARKER;
 	if (usp_ends_with(name, "_[k]") && name[strlen("_[k]")])
 		return USP_LANGUAGE_KERNEL;

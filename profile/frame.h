@@ -3,6 +3,7 @@
 
 #include "profile/profile.h"
 
+bool usp_is_marker_name(const char *name);
 // The language of a source file by its name; native if it is no interpreter's.
 enum usp_language usp_language_of_file(const char *file);
 // Adds the function and line for which usp_profile_frame_text gives exactly this text.

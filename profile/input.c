@@ -47,6 +47,13 @@ struct usp_error *usp_input_read(const struct usp_input *input, struct usp_profi
 	*ret = NULL;
 	if (input->optional && !is_pprof && (mistake || !usp_folded_recognise(head)))
 		return NULL;
+	if (!usp_cursor_left(&head) && !source.error) {
+		// Only folded stacks have no header, so a recording without samples leaves no
+		// bytes.
+		if (!usp_ends_with(input->name, ".folded"))
+			return usp_error_format("%s: it is empty", input->name);
+		usp_notice("%s is empty", input->name);
+	}
 
 	struct usp_profile *profile = usp_profile_create();
 	uint64_t line = 0;

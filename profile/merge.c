@@ -176,8 +176,7 @@ static void merge_header(struct usp_merge *merge, struct usp_copy *copy)
 	to->counts.lost += from->counts.lost;
 	to->counts.truncated += from->counts.truncated;
 	to->counts.unverified += from->counts.unverified;
-	usp_vector_each_const(comment, &from->comments)
-	{
+	usp_vector_each (comment, &from->comments) {
 		uint32_t id = usp_copy_string(copy, *comment);
 		if (!usp_map_put(&merge->comments, id)->number++)
 			*usp_vector_add(&to->comments) = id;

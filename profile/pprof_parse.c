@@ -5,6 +5,7 @@ enum {
 	MAX_TABLE_SIZE = 16 << 20,
 	MAX_LABELS = 1024,
 	MAX_INLINED = 1024,
+	FIELDS_TO_RECOGNISE = 64,
 };
 
 // The functions here return NULL, or what is wrong.
@@ -74,33 +75,28 @@ static bool holds_records(uint64_t id)
 	return id <= PROFILE_STRING || id == PROFILE_PERIOD_TYPE;
 }
 
-// A line of text can pass for a field, but text has no control bytes, and pprof has many.
+// Text can pass for a few fields. But only UTF-16 has control bytes, and its records are malformed.
 bool usp_pprof_recognise(struct usp_cursor head)
 {
-	enum {
-		LAST_FIELD = 31,
-		ENOUGH_FIELDS = 16
-	};
 	bool is_binary = false;
 	for (const uint8_t *byte = head.next; byte < head.end && !is_binary; byte++)
 		is_binary = *byte < '\t';
-	struct field field;
-	size_t count = 0;
-	while (is_binary && count < ENOUGH_FIELDS && usp_cursor_left(&head) > 1) {
-		if (!read_field_head(&head, &field) || field.id > LAST_FIELD ||
-		    field.wire == WIRE_FIXED32 || field.wire == WIRE_FIXED64 ||
+	size_t records = 0;
+	for (int i = 0; is_binary && i < FIELDS_TO_RECOGNISE && usp_cursor_left(&head) > 1; i++) {
+		struct field field;
+		struct usp_pprof_fields numbers;
+		if (!read_field_head(&head, &field) ||
 		    (holds_records(field.id) && field.wire != WIRE_BYTES))
 			return false;
 		if (!read_field_contents(&head, &field))
 			break;
-		// UTF-16 has control bytes too, but its records are not well formed.
-		struct usp_pprof_fields numbers;
-		if (holds_records(field.id) && field.id != PROFILE_STRING &&
-		    (!field.number || !read_numbers(field.bytes, &numbers)))
+		if (!holds_records(field.id))
+			continue;
+		if (field.id != PROFILE_STRING && !read_numbers(field.bytes, &numbers))
 			return false;
-		count++;
+		records++;
 	}
-	return count > 1;
+	return records;
 }
 
 static const char *add_record(struct usp_pprof_table *table, const struct usp_pprof_fields *record)

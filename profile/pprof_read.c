@@ -130,15 +130,14 @@ static uint32_t resolve_function(struct resolver *resolver, const struct usp_ppr
 		.file = string_id(resolver, record->at[FUNCTION_FILE]),
 		.first_line = record->at[FUNCTION_FIRST_LINE],
 	};
-	if (!untag(profile, &function) && !resolver->is_ours)
-		function.language =
-			usp_language_of_file(usp_profile_string(profile, function.file));
-	if (!function.name && !resolver->is_ours) {
+	if (untag(profile, &function) || resolver->is_ours)
+		return usp_profile_add_function(profile, &function);
+	if (!function.name)
 		function.name = function.system_name;
-		if (!function.name)
-			return USP_NO_ID;
-	}
-	return usp_profile_add_function(profile, &function);
+	function.language = usp_language_of_file(usp_profile_string(profile, function.file));
+	if (usp_is_marker_name(usp_profile_string(profile, function.name)))
+		function.language = USP_LANGUAGE_MARKER;
+	return function.name ? usp_profile_add_function(profile, &function) : USP_NO_ID;
 }
 
 static uint32_t find_id(struct resolver *resolver, const struct usp_pprof_table *table,

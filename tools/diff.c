@@ -156,8 +156,7 @@ static struct usp_error *write_outputs(const struct options *options, const stru
 		.after_value = usp_profile_weight_column(diff->after),
 		.before_scale = diff->before_scale,
 	};
-	usp_vector_each_const(path, &options->input.outputs)
-	{
+	usp_vector_each (path, &options->input.outputs) {
 		struct usp_error *error = usp_file_replace(
 			*path, usp_ends_with(*path, ".svg") ? write_svg : write_html, &flame);
 		if (error)
@@ -217,8 +216,7 @@ static int show(const struct options *options, const struct usp_diff *diff)
 static struct usp_error *load(const struct options *options, char **operands, struct usp_diff *ret)
 {
 	struct usp_error *error;
-	usp_vector_each_const(path, &options->input.outputs)
-	{
+	usp_vector_each (path, &options->input.outputs) {
 		if ((error = usp_file_check(*path)))
 			return error;
 	}

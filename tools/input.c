@@ -56,8 +56,7 @@ static bool is_named_as_profile(const char *name)
 
 static bool is_output(const struct loading *loading, const struct stat *file)
 {
-	usp_vector_each_const(path, &loading->options->outputs)
-	{
+	usp_vector_each (path, &loading->options->outputs) {
 		struct stat output;
 		if (stat(*path, &output) == 0 && output.st_dev == file->st_dev &&
 		    output.st_ino == file->st_ino)

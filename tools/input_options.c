@@ -26,7 +26,8 @@ static void take_label(const struct usp_command *command, struct usp_filter *fil
 	if (!equals || equals - negated == optarg)
 		usp_usage_error(command, "--label takes KEY=VALUE or KEY!=VALUE, not '%s'", optarg);
 	*(equals - negated) = '\0';
-	*usp_vector_add(&filter->rules) = (struct usp_label_rule){ optarg, equals + 1, negated };
+	*usp_vector_add(&filter->rules) =
+		(struct usp_label_condition){ optarg, equals + 1, negated };
 }
 
 static void take_languages(const struct usp_command *command, struct usp_filter *filter)

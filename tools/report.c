@@ -150,8 +150,7 @@ static void explain_gaps(const struct report *report, const struct usp_profile *
 								  : "the input has no samples");
 		return;
 	}
-	usp_vector_each_const(key, &report->table.group_keys)
-	{
+	usp_vector_each (key, &report->table.group_keys) {
 		if (!has_label(profile, *key))
 			usp_notice("no sample has the label '%s'", *key);
 	}
@@ -160,8 +159,7 @@ static void explain_gaps(const struct report *report, const struct usp_profile *
 static struct usp_error *write_outputs(const struct report *report,
 				       const struct usp_profile *profile, bool pprof)
 {
-	usp_vector_each_const(path, &report->input.outputs)
-	{
+	usp_vector_each (path, &report->input.outputs) {
 		enum usp_format format = format_of(report, *path);
 		if ((format == USP_FORMAT_PPROF) != pprof)
 			continue;

@@ -48,8 +48,7 @@ static double times_mean(const struct view *view, const struct usp_group *group)
 static const struct usp_group *largest_group(const struct view *view)
 {
 	const struct usp_group *largest = view->grouping.groups.items;
-	usp_vector_each_const(group, &view->grouping.groups)
-	{
+	usp_vector_each (group, &view->grouping.groups) {
 		if (group->amount.weight > largest->amount.weight)
 			largest = group;
 	}
@@ -103,8 +102,7 @@ static void print_groups(const struct view *view)
 	usp_print_styled(USP_STYLE_BOLD, "%7s %10s%s  %7s  %s", "SHARE", "TOTAL",
 			 view->has_both ? "   SAMPLES" : "", "OF MEAN", "GROUP");
 	putchar('\n');
-	usp_vector_each_const(group, &view->grouping.groups)
-	{
+	usp_vector_each (group, &view->grouping.groups) {
 		print_amount(view, group->amount.weight, view->all.weight);
 		if (view->has_both)
 			printf(" %9" PRId64, group->amount.count);
@@ -178,8 +176,7 @@ static void print_json_group(struct view *view, const struct usp_group *group)
 		usp_profile_sample(view->profile, group->samples.items[0]);
 	bool is_first = true;
 	printf("\n {\"labels\": {");
-	usp_vector_each_const(key, &view->table->group_keys)
-	{
+	usp_vector_each (key, &view->table->group_keys) {
 		const char *value = usp_profile_label(view->profile, &sample, *key);
 		if (!value)
 			continue;

@@ -10,7 +10,7 @@ struct usp_name_pattern {
 	regex_t *regex;
 };
 
-struct usp_label_rule {
+struct usp_label_condition {
 	const char *key, *value; // The value may be a shell pattern.
 	bool negated;
 };
@@ -18,7 +18,7 @@ struct usp_label_rule {
 // Zeroed storage keeps everything. It borrows its texts. Several threads may apply one at once.
 struct usp_filter {
 	// A sample stays if it passes every negated rule, and for each key one of the others.
-	USP_VECTOR(struct usp_label_rule) rules;
+	USP_VECTOR(struct usp_label_condition) rules;
 	// A sample stays if a frame matches any of `focus`, and none matches any of `ignore`.
 	USP_VECTOR(struct usp_name_pattern) focus, ignore;
 	// One bit for each language whose frames stay, or 0 for all. A sample without any goes.

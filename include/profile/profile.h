@@ -10,11 +10,6 @@
 #define USP_TRUNCATED "[truncated]"
 #define USP_UNVERIFIED "[unverified]"
 
-// usp_vector_each for a vector that is const.
-#define usp_vector_each_const(item, vector) \
-	for (const __typeof__(*(vector)->items) *(item) = (vector)->items; \
-	     (item) && (item) < (vector)->items + (vector)->count; (item)++)
-
 // Fields that name something are string ids. String 0 is "".
 struct usp_function {
 	uint32_t name; // "deflate", "Cart.total", "libz.so.1+0x5a40"; a kernel's has no "_[k]".

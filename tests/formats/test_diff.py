@@ -1,0 +1,155 @@
+"""`diff`: matching across builds, noise, and the gate."""
+import json
+import random
+from collections import Counter
+
+import pytest
+
+from harness.formats import MILLISECOND, Pprof
+
+REGRESSION = 3
+
+
+def diff(box, *arguments, **options):
+    return box.run(box.unspool, "diff", *arguments, **options)
+
+
+def changes(box, *arguments):
+    rows = json.loads(diff(box, *arguments, "--json").stdout)["functions"]
+    return {row["name"]: row["self"] for row in rows}
+
+
+def write_pair(box, before, after):
+    for name, stacks in (("before", before), ("after", after)):
+        (box.path / name).write_text("".join(f"{key} {count}\n" for key, count in stacks.items()))
+    return "before", "after"
+
+
+def test_a_planted_regression_trips_the_gate_and_a_second_run_does_not(box):
+    """The new build has another name, other addresses and other lines."""
+    old = box.cc("formats/workloads/phases.c", "-g", output="old")
+    new = box.cc("formats/workloads/phases.c", "-g", "-DMOVED", output="new")
+    # At the same time, so that a change in the machine's load reaches all alike.
+    runs = [box.start(box.unspool, "record", "-o", f"{name}.pb.gz", "--", program, 1200, ms, 400)
+            for name, program, ms in (("base", old, 400), ("again", old, 400), ("moved", new, 400),
+                                      ("slow", new, 600))]
+    assert [run.wait() for run in runs] == [0] * 4
+    for name in ("again", "moved"):
+        print(diff(box, "base.pb.gz", f"{name}.pb.gz", "--fail-above", 5).stdout)
+    done = diff(box, "base.pb.gz", "slow.pb.gz", "--fail-above", 5, status=REGRESSION)
+    print(done.stdout, done.stderr)
+    assert "regression: solve itself grew" in done.stderr
+    assert changes(box, "base.pb.gz", "slow.pb.gz")["solve"]["percent"] == pytest.approx(10, abs=4)
+
+
+def test_table(box):
+    pair = write_pair(box, {"job;main;a": 5000, "job;main;b": 4000, "job;main;c": 1000},
+                      {"job;main;a": 6000, "job;main;b": 4040, "job;main;c": 700})
+    assert diff(box, *pair, "--top", 4).stdout == """\
+samples: 10000 before, 10740 after: +7.4%
+
+SELF BEFORE      AFTER     SELF          TOTAL        LANGUAGE  FUNCTION
+       5000       6000   +10.0%         +10.0%        native    a
+       1000        700    -3.0%          -3.0%        native    c
+          0          0    +0.0%          +7.4%        native    job
+          0          0    +0.0%          +7.4%        native    main
+... and 1 more; --top 0 shows all
+"""
+    assert "+0.4% noise" in diff(box, *pair).stdout
+
+
+SPREAD = {f"job;main;step;f{number}": 50 for number in range(100)}
+
+
+@pytest.mark.sanitize
+@pytest.mark.parametrize("before, after, flags, culprit", [
+    ({"j;a": 5000, "j;b": 5000}, {"j;a": 6000, "j;b": 5000}, "9.9%", "a itself grew by 10.0%"),
+    ({"j;a": 5000, "j;b": 5000}, {"j;a": 6000, "j;b": 5000}, "10", None),
+    ({"j;a": 6000, "j;b": 5000}, {"j;a": 5000, "j;b": 5000}, "0", None),
+    ({"j;a": 50, "j;b": 50}, {"j;a": 60, "j;b": 50}, "5", None),
+    ({"j;a": 5000}, {"j;a": 5000, "j;new": 500}, "5", "new itself"),
+    ({"j;a": 5000, "j;b": 5000}, {"j;a": 6000, "j;b": 4000}, "5", "a itself"),
+    (SPREAD, dict.fromkeys(SPREAD, 55), "5", "the whole profile grew by 10.0%"),
+    (SPREAD, dict.fromkeys(SPREAD, 100), "1 --relative", None),
+    ({**SPREAD, "job;b": 5000}, {**dict.fromkeys(SPREAD, 60), "job;b": 4000}, "5", "with its calls"),
+    ({"j;a": 5000, "j;b": 5000}, {"j;a": 3000, "j;b": 2000}, "5 --relative", "a itself"),
+    ({"j;a": 90000, "j;b": 10000}, {"j;a": 90000, "j;b": 11000}, "5", None),
+    ({"j;a": 90000, "j;b": 10000}, {"j;a": 90000, "j;b": 11000}, "5 --focus b", "b itself"),
+    ({"j;old_name;a": 5000}, {"j;new_name;a": 5000}, "1", None),
+])
+def test_gate(box, before, after, flags, culprit):
+    done = diff(box, *write_pair(box, before, after), "--fail-above", *flags.split(),
+                status=REGRESSION if culprit else 0)
+    assert culprit in done.stderr if culprit else "regression" not in done.stderr
+
+
+def test_the_gate_says_what_it_cannot_tell(box):
+    pair = write_pair(box, {"j;a": 50}, {"j;a": 55})
+    assert "can pass as noise" in diff(box, *pair, "--fail-above", 5).stderr
+    pair = write_pair(box, {"j;a": 5000, "j;b": 1000}, {"j;a": 10000, "j;b": 2000})
+    assert "use --relative" in diff(box, *pair, "--fail-above", 5, status=REGRESSION).stderr
+    (box.path / "none.folded").touch()
+    assert "has no samples" in diff(box, "before", "none.folded", "--fail-above", 5, status=1).stderr
+
+
+def test_noise_alone_is_rarely_significant(box):
+    """Seeded draws from one distribution of 300 functions; the design allows 1 diff in 100."""
+    generator = random.Random(1)
+    stacks = [f"job;part{number % 10};f{number}" for number in range(300)]
+    weights = [1 / (1 + number) for number in range(300)]
+    alarms = 0
+    for _ in range(100):
+        pair = write_pair(box, *(Counter(generator.choices(stacks, weights, k=3000)) for _ in "ab"))
+        alarms += diff(box, *pair, "--fail-above", 0, status=None).returncode != 0
+    print(f"{alarms} false alarms in 100")
+    assert alarms <= 2
+
+
+def test_different_rates_compare_by_time_with_the_noise_of_the_lower(box):
+    Pprof(period=10 * MILLISECOND).add("a", 100).add("b", 100).save(box.path / "before")
+    Pprof(period=MILLISECOND).add("a", 1200).add("b", 2000).save(box.path / "after")
+    found = changes(box, "before", "after")
+    assert [(found[name]["percent"], found[name]["significant"]) for name in "ab"] == [
+        (10, False), (50, True)]
+
+
+@pytest.mark.parametrize("old, new, name", [
+    ("total (/ci/1/shop.py:12)", "total (/ci/2/shop.py:30)", "total (shop.py)"),
+    ("total (manage:12)", "total (manage:30)", "total (manage)"),
+    ("total - shop.rb:12", "total - shop.rb:30", "total - shop.rb"),
+    ("solve.constprop.0", "solve.isra.3.cold", "solve"),
+    ("solve(int) [clone .part.1]", "solve(int)", "solve(int)"),
+    ("shop::sum::h0123456789abcdef", "shop::sum::hfedcba9876543210", "shop::sum"),
+    ("libz.so.1.2.11+0x5a40", "libz.so.1.2.13+0x6b00", "libz.so"),
+    ("old+0x1100", "new+0x1230", "new"),
+    ("0x7f0012", "0x7e9934", "[unknown]"),
+])
+def test_matching_across_builds(box, old, new, name):
+    pair = write_pair(box, {f"old;main;{old}": 5000}, {f"new;main;{new}": 5000})
+    found = changes(box, *pair, "--fail-above", 0)
+    assert set(found) == {"new", "main", name}
+    assert (found[name]["before"], found[name]["after"]) == (5000, 5000)
+
+
+@pytest.mark.parametrize("build_id, names", [("aa11", {"job+0x10", "job+0x20"}), ("bb22", {"job"})])
+def test_offsets_are_kept_apart_only_within_one_build(box, build_id, names):
+    Pprof().add([0x10], 5).add([0x20], 5).save(box.path / "before")
+    Pprof(base=0x800000, build_id=build_id).add([0x10], 5).add([0x20], 5).save(box.path / "after")
+    assert set(changes(box, "before", "after")) == names
+
+
+def test_flame_graphs_are_written_when_the_gate_trips(box):
+    pair = write_pair(box, {"old;main;solve.isra.0": 5000}, {"new;main;solve": 6000})
+    done = diff(box, *pair, "-o", "x.svg", "-o", "x.html", "--fail-above", 5, status=REGRESSION)
+    assert done.stdout == ""
+    for name in ("x.svg", "x.html"):
+        text = (box.path / name).read_text()
+        assert "solve" in text and "isra" not in text
+
+
+def test_refusals(box):
+    Pprof().add("main", 1).save(box.path / "cpu")
+    Pprof([("alloc_space", "bytes")]).add("main", 1).save(box.path / "heap")
+    assert "unlike units" in diff(box, "cpu", "heap", status=1).stderr
+    assert "BEFORE and AFTER" in diff(box, "cpu", status=2).stderr
+    assert ".svg or .html" in diff(box, "cpu", "cpu", "-o", "x.folded", status=2).stderr
