@@ -32,6 +32,12 @@ void usp_roster_deinit(struct usp_roster *roster)
 	pthread_mutex_destroy(&roster->lock);
 }
 
+static void end_image(const struct usp_plan *plan)
+{
+	if (plan->jit_names)
+		usp_perf_map_finish(plan->jit_names->map);
+}
+
 struct usp_process *usp_roster_publish(struct usp_roster *roster, struct usp_plan *plan,
 				       uint64_t time_ns)
 {
@@ -45,6 +51,8 @@ struct usp_process *usp_roster_publish(struct usp_roster *roster, struct usp_pla
 	process->latest = plan;
 	pthread_mutex_unlock(&roster->lock);
 
+	if (old && old->image != plan->image)
+		end_image(old);
 	if (old)
 		old->superseded = true;
 	usp_plan_unref(old);
@@ -154,6 +162,7 @@ static void apply_end(struct usp_roster *roster, const struct usp_roster_change 
 	usp_map_remove(&roster->processes, change->pid);
 	pthread_mutex_unlock(&roster->lock);
 	process->latest->superseded = true;
+	end_image(process->latest);
 	process_destroy(process);
 }
 

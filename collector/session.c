@@ -1,10 +1,12 @@
 #include "base/clock.h"
+#include "perf/hold.h"
 #include "source.h"
 #include "waiter.h"
 
 #include <errno.h>
 #include <pthread.h>
 #include <sys/eventfd.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 
 #define TRIM_PERIOD_NS (5 * USP_SECOND)
@@ -39,6 +41,9 @@ static void *drive(void *argument)
 	struct usp_source *source = session->source;
 	struct usp_tracker *tracker = session->context.tracker;
 	pthread_setname_np(pthread_self(), "usp-tracker");
+	// A plan is wanted before the next sample, and a look at a thread is wanted on time.
+	usp_ask_to_preempt();
+	prctl(PR_SET_TIMERSLACK, 1);
 	*usp_vector_add(&source->fds) = session->context.wake_fd;
 	struct usp_waiter *waiter = usp_waiter_create(source->fds.items, source->fds.count);
 	uint64_t trim_ns = usp_now_ns() + TRIM_PERIOD_NS;
@@ -90,7 +95,21 @@ static struct cpu_time tree_time(const struct usp_session *session)
 
 static struct usp_error *open_source(struct usp_session *session)
 {
-	return usp_perf_source_create(&session->context, &session->source);
+	const struct usp_session_options *options = &session->options;
+	struct usp_error *refusal = usp_perf_source_create(&session->context, &session->source);
+	if (!refusal || !refusal->os_code || !options->pid || !options->event->is_clock)
+		return refusal;
+	struct usp_error *error = usp_ptrace_source_create(&session->context, &session->source);
+	if (error)
+		error = usp_error_wrap(error, "%s; nor can ptrace stand in", refusal->message);
+	else
+		usp_notice(
+			"%s; sampling with ptrace instead, which briefly stops the thread for each "
+			"sample and misses the shortest processes",
+			refusal->message);
+	usp_error_destroy(refusal);
+	session->by_ptrace = true;
+	return error;
 }
 
 static void describe_values(struct usp_session_options *options)

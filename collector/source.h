@@ -3,6 +3,7 @@
 
 #include "collector/session.h"
 #include "pipeline.h"
+#include "ptrace/inspector.h"
 #include "tracker.h"
 
 struct usp_source_context {
@@ -11,6 +12,15 @@ struct usp_source_context {
 	struct usp_pipeline *pipeline;
 	int wake_fd; // An eventfd that has `step` called soon.
 };
+
+static inline struct usp_error *usp_source_inspector_init(const struct usp_source_context *context,
+							  struct usp_inspector *inspector)
+{
+	const struct usp_session_options *options = context->options;
+	return usp_inspector_init(inspector, &options->profile.stacks, context->tracker,
+				  context->wake_fd,
+				  options->target == USP_TARGET_COMMAND ? options->pid : 0);
+}
 
 // Embed one to implement it.
 struct usp_source {

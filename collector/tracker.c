@@ -335,6 +335,14 @@ void usp_tracker_attribute(struct usp_tracker *tracker, struct usp_sample *sampl
 	memcpy(sample->thread_name, thread ? thread->trailing_name : plan->comm, USP_COMM_SIZE);
 }
 
+void usp_tracker_attribute_now(const struct usp_tracker *tracker, struct usp_sample *sample)
+{
+	const struct usp_thread *thread = usp_map_pointer(&tracker->roster.threads, sample->tid);
+	sample->plan = usp_plan_ref(sample->capture_plan);
+	memcpy(sample->thread_name, thread ? thread->latest_name : sample->plan->comm,
+	       USP_COMM_SIZE);
+}
+
 struct usp_plan *usp_tracker_latest(struct usp_tracker *tracker, pid_t pid)
 {
 	pthread_mutex_lock(&tracker->roster.lock);

@@ -34,6 +34,9 @@ void usp_tracker_advance(struct usp_tracker *tracker, uint64_t time_ns);
 // Advances to the sample's time and gives it its plan and thread name.
 void usp_tracker_attribute(struct usp_tracker *tracker, struct usp_sample *sample);
 
+// For a sample that was just captured on this thread: gives it the latest of both.
+void usp_tracker_attribute_now(const struct usp_tracker *tracker, struct usp_sample *sample);
+
 // Appends the processes that are alive in the latest view.
 void usp_tracker_list(const struct usp_tracker *tracker, struct usp_ids *pids);
 // A reference to the latest plan, or NULL. Any thread.

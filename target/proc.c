@@ -1,6 +1,7 @@
 #include "target/proc.h"
 
 #include "base/clock.h"
+#include "base/feature.h"
 #include "base/map.h"
 
 #include <dirent.h>
@@ -102,6 +103,33 @@ bool usp_proc_stat(pid_t pid, pid_t tid, struct usp_proc_stat *ret)
 	ret->start_ticks = field[STARTTIME];
 	ret->stack_addr = field[STARTSTACK];
 	return true;
+}
+
+// For a kernel without scheduler statistics.
+static bool coarse_times(pid_t pid, pid_t tid, struct usp_proc_times *ret)
+{
+	struct usp_proc_stat stat;
+	long voluntary, forced;
+	if (!usp_proc_stat(pid, tid, &stat) ||
+	    !usp_proc_status(tid, "voluntary_ctxt_switches", &voluntary) ||
+	    !usp_proc_status(tid, "nonvoluntary_ctxt_switches", &forced))
+		return false;
+	*ret = (struct usp_proc_times){ .cpu_ns = stat.user_ns + stat.kernel_ns,
+					.runs = voluntary + forced + (stat.state == 'R') };
+	return true;
+}
+
+bool usp_proc_times(pid_t pid, pid_t tid, struct usp_proc_times *ret)
+{
+	USP_CLEANUP(usp_buffer_deinit) struct usp_buffer text = { 0 };
+	if (usp_feature_disabled("schedstat") ||
+	    !usp_proc_read(&text, "/proc/%d/task/%d/schedstat", pid, tid))
+		return coarse_times(pid, tid, ret);
+	char *next = (char *)text.data;
+	ret->cpu_ns = strtoull(next, &next, 10);
+	ret->runnable_ns = strtoull(next, &next, 10);
+	ret->runs = strtoull(next, &next, 10);
+	return ret->runs || coarse_times(pid, tid, ret);
 }
 
 struct usp_error *usp_proc_find(pid_t *pid)

@@ -35,7 +35,7 @@ bool usp_pin_to_cpu(int cpu)
 	return sched_setaffinity(0, size, set) == 0;
 }
 
-void usp_hold_ask_to_preempt(void)
+void usp_ask_to_preempt(void)
 {
 	// Since Linux 6.12 a waking thread preempts one with a longer slice. Older ones ignore it.
 	struct scheduling wish = {
@@ -57,7 +57,7 @@ bool usp_hold_take_cpu(int cpu)
 	}
 	struct scheduling wish = { .size = sizeof(wish), .policy = SCHED_FIFO, .priority = 1 };
 	if (usp_feature_disabled("realtime") || syscall(SYS_sched_setattr, 0, &wish, 0) != 0)
-		usp_hold_ask_to_preempt();
+		usp_ask_to_preempt();
 	return true;
 }
 

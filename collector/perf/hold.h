@@ -7,7 +7,7 @@
 bool usp_pin_to_cpu(int cpu);
 bool usp_hold_take_cpu(int cpu);
 // Asks the scheduler to let the calling thread preempt others when it wakes.
-void usp_hold_ask_to_preempt(void);
+void usp_ask_to_preempt(void);
 
 enum {
 	USP_PROMPTNESS_WINDOW = 64

@@ -13,6 +13,7 @@ enum {
 	// Samples in all queues together: a base, and more for each CPU.
 	QUEUE_BYTES = 24 << 20,
 	QUEUE_BYTES_PER_CPU = 4 << 20,
+	URGENT_BYTES = 1 << 20,
 	// With less room than this, even a context switch may have been dropped.
 	SWITCH_ROOM = 256,
 };
@@ -34,7 +35,7 @@ struct usp_reader {
 	struct usp_promptness promptness;
 	struct usp_map event_of_thread;
 	struct usp_happenings happenings;
-	size_t waiting_bytes;
+	atomic_size_t waiting_bytes; // Read without the lock too.
 	uint64_t lost[USP_LOSS_COUNT];
 	uint64_t last_record_ns;
 	bool was_full; // The kernel may have dropped samples that it has not reported yet.
@@ -149,9 +150,9 @@ static void take_sample(struct usp_reader *reader, uint64_t position, struct usp
 		.kind = USP_HAPPENED_SAMPLE,
 		.sample = sample,
 	};
-	bool was_urgent = reader->waiting_bytes >= USP_READER_URGENT_BYTES;
+	bool was_urgent = usp_reader_is_urgent(reader);
 	reader->waiting_bytes += sample->allocated_size;
-	if (!was_urgent && reader->waiting_bytes >= USP_READER_URGENT_BYTES)
+	if (!was_urgent && usp_reader_is_urgent(reader))
 		eventfd_write(reader->context->wake_fd, 1);
 }
 
@@ -276,6 +277,11 @@ void usp_reader_join(struct usp_reader *reader)
 	reader->joinable = false;
 }
 
+bool usp_reader_is_urgent(const struct usp_reader *reader)
+{
+	return reader->waiting_bytes >= URGENT_BYTES;
+}
+
 uint64_t usp_reader_collect(struct usp_reader *reader, uint64_t now_ns,
 			    struct usp_happenings *happenings)
 {
@@ -287,7 +293,8 @@ uint64_t usp_reader_collect(struct usp_reader *reader, uint64_t now_ns,
 	reader->horizon_ns = USP_MIN(pending_ns, now_ns);
 	usp_vector_each (happening, &reader->happenings)
 		*usp_vector_add(happenings) = *happening;
-	reader->happenings.count = reader->waiting_bytes = 0;
+	reader->happenings.count = 0;
+	reader->waiting_bytes = 0;
 	for (size_t cause = 0; cause < USP_LOSS_COUNT; cause++) {
 		usp_pipeline_count_lost(reader->context->pipeline, cause, reader->lost[cause]);
 		reader->lost[cause] = 0;

@@ -6,11 +6,6 @@
 #include "events.h"
 #include "order.h"
 
-// With this much waiting for it, a reader wakes the tracker's thread early.
-enum {
-	USP_READER_URGENT_BYTES = 1 << 20
-};
-
 struct usp_reader;
 
 // Returns once the thread waits. `stop_fd` becomes readable when all readers are to end.
@@ -23,6 +18,8 @@ void usp_reader_destroy(struct usp_reader *reader);
 void usp_reader_ask_to_stop(struct usp_reader *reader);
 void usp_reader_join(struct usp_reader *reader);
 
+// Whether so much waits to be collected that the reader has woken the tracker's thread.
+bool usp_reader_is_urgent(const struct usp_reader *reader);
 // Moves what has happened on the CPU to `happenings`, and its losses to the pipeline. `now_ns` was
 // read before the call. Returns the time before which nothing more will come. It never waits.
 uint64_t usp_reader_collect(struct usp_reader *reader, uint64_t now_ns,

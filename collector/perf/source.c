@@ -1,7 +1,9 @@
 // Sampling by perf events: joins the events, their readers and the ordering.
 #include "base/clock.h"
 #include "reader.h"
+#include "retakes.h"
 #include "sideband.h"
+#include "waits.h"
 
 #include <errno.h>
 #include <sys/eventfd.h>
@@ -12,6 +14,11 @@
 enum {
 	SAMPLES_PER_TICK = 32
 };
+// The sooner a sample is taken again, the likelier it is that its thread is still at the same work.
+#define RETAKE_TICK_NS (2 * USP_MS)
+#define PURSUIT_TICK_NS (200 * USP_US)
+#define MIN_WALL_TICK_NS (500 * USP_US)
+#define LAST_STOPS_NS (20 * USP_MS)
 
 struct perf_source {
 	struct usp_source source;
@@ -22,7 +29,12 @@ struct perf_source {
 	int stop_fd;
 	struct usp_sideband sideband;
 	struct usp_order order;
-	uint64_t tick_ns, next_tick_ns;
+	uint64_t tick_ns, next_tick_ns, next_batch_ns;
+	bool wall, strict;
+	// In use with either.
+	struct usp_inspector inspector;
+	struct usp_waits waits;
+	struct usp_retakes retakes;
 };
 
 static struct perf_source *perf_of(struct usp_source *source)
@@ -33,16 +45,36 @@ static struct perf_source *perf_of(struct usp_source *source)
 static void take(void *context, const struct usp_happening *happening)
 {
 	struct perf_source *perf = context;
-	if (happening->kind != USP_HAPPENED_SAMPLE)
-		return;
-	usp_tracker_attribute(perf->context->tracker, happening->sample);
-	usp_pipeline_submit(perf->context->pipeline, happening->sample);
+	struct usp_sample *sample =
+		happening->kind == USP_HAPPENED_SAMPLE ? happening->sample : NULL;
+	if (sample)
+		usp_tracker_attribute(perf->context->tracker, sample);
+	if (perf->wall)
+		usp_waits_take(&perf->waits, happening);
+	if (happening->kind == USP_HAPPENED_EXIT)
+		usp_inspector_forget(&perf->inspector, happening->tid);
+	if (sample && perf->strict)
+		usp_retakes_submit(&perf->retakes, sample);
+	else if (sample)
+		usp_pipeline_submit(perf->context->pipeline, sample);
 }
 
 static void drain_sideband(struct perf_source *perf, uint64_t now_ns)
 {
-	usp_sideband_drain(&perf->sideband, &perf->events, perf->context->tracker, now_ns, NULL);
+	usp_sideband_drain(&perf->sideband, &perf->events, perf->context->tracker, now_ns,
+			   perf->wall || perf->strict ? &perf->order.pending : NULL);
 	perf->source.lost_records = perf->sideband.lost;
+}
+
+static void take_stop(void *context, const struct usp_stopped_thread *thread)
+{
+	struct perf_source *perf = context;
+	// It may have mapped more, or called exec, on its way to the stop.
+	drain_sideband(perf, usp_now_ns());
+	struct usp_sample *sample = usp_inspect_stopped(&perf->inspector, thread);
+	usp_waits_take_stop(&perf->waits, thread->tid, sample);
+	usp_retakes_take_stop(&perf->retakes, thread, sample);
+	usp_sample_destroy(sample);
 }
 
 // The sideband has been drained up to `now_ns`.
@@ -58,18 +90,35 @@ static void pass_on(struct perf_source *perf, uint64_t now_ns)
 	if (perf->order.pending.count)
 		horizon_ns = USP_MIN(horizon_ns, perf->order.pending.items[0].time_ns);
 	usp_tracker_advance(perf->context->tracker, horizon_ns - !!horizon_ns);
+	if (now_ns < perf->next_batch_ns)
+		return;
 	usp_pipeline_flush(perf->context->pipeline);
+	perf->next_batch_ns = now_ns + MIN_TICK_NS;
+}
+
+static bool any_reader_is_urgent(const struct perf_source *perf)
+{
+	for (size_t i = 0; i < perf->reader_count; i++)
+		if (usp_reader_is_urgent(perf->readers[i]))
+			return true;
+	return false;
 }
 
 static uint64_t step(struct usp_source *source)
 {
 	struct perf_source *perf = perf_of(source);
+	if (perf->wall || perf->strict)
+		usp_tracer_poll(&perf->inspector.tracer, take_stop, perf);
 	uint64_t now_ns = usp_now_ns();
 	drain_sideband(perf, now_ns);
-	if (now_ns >= perf->next_tick_ns || usp_sample_bytes_in_use() >= USP_READER_URGENT_BYTES) {
+	bool is_due = now_ns >= perf->next_tick_ns;
+	if (is_due || any_reader_is_urgent(perf))
 		pass_on(perf, now_ns);
-		perf->next_tick_ns = now_ns + perf->tick_ns;
-	}
+	if (!is_due)
+		return perf->next_tick_ns;
+	usp_waits_read(&perf->waits);
+	bool pursuing = usp_retakes_pursue(&perf->retakes);
+	perf->next_tick_ns = now_ns + (pursuing ? PURSUIT_TICK_NS : perf->tick_ns);
 	return perf->next_tick_ns;
 }
 
@@ -83,6 +132,7 @@ static void flush(struct usp_source *source)
 	uint64_t now_ns = usp_now_ns();
 	drain_sideband(perf_of(source), now_ns);
 	pass_on(perf_of(source), now_ns);
+	usp_waits_flush(&perf_of(source)->waits, now_ns);
 }
 
 static void stop_readers(struct perf_source *perf)
@@ -104,6 +154,11 @@ static void finish(struct usp_source *source)
 	usp_perf_events_disable(&perf->events);
 	stop_readers(perf);
 	flush(source);
+	uint64_t deadline_ns = usp_now_ns() + LAST_STOPS_NS;
+	usp_waits_deinit(&perf->waits);
+	while (usp_retakes_pursue(&perf->retakes) && usp_now_ns() < deadline_ns)
+		usp_inspector_await(&perf->inspector, PURSUIT_TICK_NS, take_stop, perf);
+	usp_retakes_deinit(&perf->retakes);
 }
 
 static void destroy(struct usp_source *source)
@@ -113,12 +168,35 @@ static void destroy(struct usp_source *source)
 	for (size_t i = 0; i < perf->reader_count; i++)
 		usp_reader_destroy(perf->readers[i]);
 	free(perf->readers);
+	usp_waits_deinit(&perf->waits);
+	usp_inspector_deinit(&perf->inspector);
 	usp_perf_events_deinit(&perf->events);
 	usp_sideband_deinit(&perf->sideband);
 	usp_happenings_deinit(&perf->order.pending);
 	usp_ids_deinit(&source->fds);
 	usp_closep(&perf->stop_fd);
 	free(perf);
+}
+
+static void adopt_waiting_threads(struct perf_source *perf, const struct usp_ids *pids)
+{
+	usp_vector_each (pid, pids) {
+		USP_CLEANUP(usp_ids_deinit) struct usp_ids tids = { 0 };
+		usp_proc_threads(*pid, &tids);
+		usp_vector_each (tid, &tids)
+			usp_waits_adopt(&perf->waits, *pid, *tid);
+	}
+}
+
+static uint64_t choose_tick(const struct perf_source *perf)
+{
+	uint64_t period_ns = USP_SECOND / perf->context->options->rate_hz;
+	uint64_t tick_ns = USP_MIN(USP_MAX(SAMPLES_PER_TICK * period_ns, MIN_TICK_NS), MAX_TICK_NS);
+	if (perf->strict)
+		tick_ns = USP_MIN(tick_ns, USP_MAX(period_ns, RETAKE_TICK_NS));
+	if (perf->wall)
+		tick_ns = USP_MIN(tick_ns, USP_MAX(period_ns, MIN_WALL_TICK_NS));
+	return tick_ns;
 }
 
 static struct usp_error *start(struct perf_source *perf)
@@ -146,7 +224,12 @@ static struct usp_error *start(struct perf_source *perf)
 					       &perf->readers[i])))
 			return error;
 	}
+	if (perf->wall || perf->strict)
+		*usp_vector_add(&perf->source.fds) = perf->inspector.tracer.signal_fd;
+	perf->retakes.full_slice_size = events->sample_attr.sample_stack_user;
 	usp_perf_events_enable(events);
+	if (perf->wall)
+		adopt_waiting_threads(perf, &pids);
 	return NULL;
 }
 
@@ -163,9 +246,14 @@ struct usp_error *usp_perf_source_create(const struct usp_source_context *contex
 	};
 	perf->context = context;
 	perf->stop_fd = -1;
-	perf->tick_ns = SAMPLES_PER_TICK * USP_SECOND / context->options->rate_hz;
-	perf->tick_ns = USP_MIN(USP_MAX(perf->tick_ns, MIN_TICK_NS), MAX_TICK_NS);
-	struct usp_error *error = start(perf);
+	perf->wall = context->options->profile.wall;
+	perf->strict = context->options->hold == USP_HOLD_PTRACE;
+	perf->tick_ns = choose_tick(perf);
+	perf->waits = (struct usp_waits){ .context = context, .inspector = &perf->inspector };
+	perf->retakes = (struct usp_retakes){ .context = context, .inspector = &perf->inspector };
+	struct usp_error *error = usp_source_inspector_init(context, &perf->inspector);
+	if (!error)
+		error = start(perf);
 	if (error)
 		destroy(&perf->source);
 	else

@@ -44,6 +44,14 @@ static inline bool usp_proc_is_dead(const struct usp_proc_stat *stat)
 	return stat->state == 'Z' || stat->state == 'X';
 }
 
+struct usp_proc_times {
+	uint64_t cpu_ns; // A running thread's may be a scheduler tick old.
+	uint64_t runnable_ns; // Spent waiting for a CPU; 0 where the kernel does not count it.
+	uint64_t runs; // How often it has been given a CPU.
+};
+
+bool usp_proc_times(pid_t pid, pid_t tid, struct usp_proc_times *ret);
+
 // Checks that a process is there and alive. A thread's id becomes its process's.
 struct usp_error *usp_proc_find(pid_t *pid);
 

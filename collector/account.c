@@ -1,0 +1,72 @@
+#include "account.h"
+
+#include "base/clock.h"
+
+// More than this is owed only if the waits are too short to be read, or may not be.
+#define MAX_OWED_NS USP_SECOND
+enum {
+	MAX_CLOSING_PERIODS = 16
+};
+
+static void pay(const struct usp_source_context *context, const struct usp_sample *model,
+		enum usp_activity activity, int64_t *owed_ns, uint64_t end_ns)
+{
+	int64_t period_ns = (int64_t)context->options->profile.period;
+	// Rounded to the nearest, so that the debt left over is 0 on average.
+	int64_t count = USP_MIN((*owed_ns + period_ns / 2) / period_ns, (int64_t)UINT32_MAX);
+	if (count <= 0)
+		return;
+	struct usp_sample *sample = usp_sample_create(model);
+	sample->activity = activity;
+	sample->count = count;
+	sample->weight = count * period_ns;
+	sample->time_ns = end_ns - USP_MIN(end_ns, sample->weight);
+	*owed_ns -= count * period_ns;
+	usp_pipeline_submit(context->pipeline, sample);
+}
+
+// With no frames, and marked.
+static void pay_blindly(struct usp_account *account, const struct usp_source_context *context,
+			uint64_t end_ns)
+{
+	struct usp_sample blank = { .pid = account->pid, .tid = account->tid };
+	blank.capture_plan = usp_tracker_latest(context->tracker, account->pid);
+	if (!blank.capture_plan)
+		return;
+	usp_tracker_attribute_now(context->tracker, &blank);
+	pay(context, &blank, USP_ACTIVITY_WAITING, &account->waiting_ns, end_ns);
+	usp_plan_unref(blank.plan);
+	usp_plan_unref(blank.capture_plan);
+}
+
+void usp_account_close(struct usp_account *account, const struct usp_source_context *context)
+{
+	uint64_t now_ns = usp_now_ns();
+	int64_t small_ns = MAX_CLOSING_PERIODS * (int64_t)context->options->profile.period;
+	if (account->wait && account->waiting_ns <= small_ns)
+		usp_account_pay_wait(account, context, true, now_ns);
+	else
+		pay_blindly(account, context, now_ns);
+	usp_account_set_wait(account, NULL);
+}
+
+void usp_account_set_wait(struct usp_account *account, struct usp_sample *sample)
+{
+	usp_sample_destroy(account->wait);
+	account->wait = sample;
+}
+
+void usp_account_pay_wait(struct usp_account *account, const struct usp_source_context *context,
+			  bool was_read, uint64_t end_ns)
+{
+	if (was_read)
+		pay(context, account->wait, USP_ACTIVITY_WAITING, &account->waiting_ns, end_ns);
+	else if (account->waiting_ns > (int64_t)MAX_OWED_NS)
+		pay_blindly(account, context, end_ns);
+}
+
+void usp_account_pay_runnable(struct usp_account *account, const struct usp_source_context *context,
+			      const struct usp_sample *running)
+{
+	pay(context, running, USP_ACTIVITY_RUNNABLE, &account->runnable_ns, running->time_ns);
+}

@@ -1,0 +1,114 @@
+#include "collector/dump.h"
+
+#include "base/clock.h"
+#include "pipeline.h"
+#include "ptrace/inspector.h"
+
+// A thread in an uninterruptible sleep does not stop, and one that waits for a CPU does so late.
+#define STOP_PATIENCE_NS (500 * USP_MS)
+// A running thread may be caught with a frame half built.
+enum {
+	MAX_TRIES = 20
+};
+
+struct dump {
+	struct usp_tracker *tracker;
+	struct usp_inspector inspector;
+	pid_t pid, tid;
+	struct usp_sample *sample; // The best of the current thread so far.
+};
+
+static void take_stop(void *context, const struct usp_stopped_thread *thread)
+{
+	struct dump *dump = context;
+	struct usp_sample *sample =
+		thread->tid == dump->tid ? usp_inspect_stopped(&dump->inspector, thread) : NULL;
+	if (!sample)
+		return;
+	if (dump->sample && dump->sample->activity == USP_ACTIVITY_WAITING &&
+	    thread->in_system_call)
+		sample->activity = USP_ACTIVITY_WAITING;
+	usp_sample_destroy(dump->sample);
+	dump->sample = sample;
+}
+
+static void inspect(struct dump *dump)
+{
+	bool wants_stop;
+	dump->sample = usp_inspect_blocked(&dump->inspector, dump->pid, dump->tid, &wants_stop);
+	if (dump->sample && !wants_stop)
+		return;
+	for (int try = 0; try < MAX_TRIES; try++) {
+		if (!usp_inspector_interrupt(&dump->inspector, dump->pid, dump->tid))
+			return;
+		usp_inspector_await(&dump->inspector, STOP_PATIENCE_NS, take_stop, dump);
+		if (!dump->sample || dump->sample->activity == USP_ACTIVITY_WAITING ||
+		    !usp_capture_in_doubt(dump->sample))
+			return;
+		usleep(100);
+	}
+}
+
+// With no frames, and marked.
+static struct usp_sample *blank_sample(const struct dump *dump, const struct usp_proc_stat *stat)
+{
+	struct usp_sample draft = {
+		.pid = dump->pid,
+		.tid = dump->tid,
+		.activity = stat->state == 'R' ? USP_ACTIVITY_RUNNING : USP_ACTIVITY_WAITING,
+	};
+	struct usp_sample *sample = usp_sample_create(&draft);
+	sample->capture_plan = usp_tracker_latest(dump->tracker, dump->pid);
+	usp_tracker_attribute_now(dump->tracker, sample);
+	return sample;
+}
+
+static struct usp_error *inspect_threads(struct dump *dump, struct usp_pipeline *pipeline)
+{
+	USP_CLEANUP(usp_ids_deinit) struct usp_ids tids = { 0 };
+	if (!usp_tracker_scan(dump->tracker, dump->pid, usp_now_ns()))
+		return usp_error_format("process %d has ended", dump->pid);
+	usp_proc_threads(dump->pid, &tids);
+	bool any_seen = false;
+	usp_vector_each (tid, &tids) {
+		struct usp_proc_stat stat;
+		dump->tid = *tid;
+		if (!usp_proc_stat(dump->pid, *tid, &stat) || usp_proc_is_dead(&stat))
+			continue;
+		inspect(dump);
+		any_seen |= dump->sample != NULL;
+		struct usp_sample *sample = dump->sample ? dump->sample : blank_sample(dump, &stat);
+		sample->count = sample->weight = 1;
+		usp_pipeline_submit(pipeline, sample);
+	}
+	return any_seen ? NULL
+			: usp_error_format("cannot read any thread of process %d; 'unspool doctor "
+					   "-p %d' tells why",
+					   dump->pid, dump->pid);
+}
+
+struct usp_error *usp_dump_process(pid_t pid, const struct usp_profile_settings *wanted,
+				   struct usp_profile **ret)
+{
+	struct usp_profile_settings settings = *wanted;
+	settings.value_name = "threads";
+	settings.value_unit = "count";
+	settings.wall = true;
+	struct dump dump = { .tracker = usp_tracker_create(&settings.search), .pid = pid };
+	struct usp_pipeline *pipeline = NULL;
+	struct usp_error *error =
+		usp_inspector_init(&dump.inspector, &settings.stacks, dump.tracker, -1, 0);
+	dump.inspector.reads_mappings = true;
+	if (!error && !(error = usp_pipeline_create(&settings, 1, 0, &pipeline)) &&
+	    !(error = inspect_threads(&dump, pipeline))) {
+		struct usp_symbolizer *symbolizer = usp_symbolizer_create(
+			settings.search.debug_dirs, settings.search.debug_dir_count);
+		error = usp_tally_export(usp_pipeline_drain(pipeline), symbolizer, USP_DETAIL_LINES,
+					 ret);
+		usp_symbolizer_destroy(symbolizer);
+	}
+	usp_pipeline_destroy(pipeline);
+	usp_inspector_deinit(&dump.inspector);
+	usp_tracker_destroy(dump.tracker);
+	return error;
+}

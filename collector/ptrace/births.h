@@ -1,0 +1,14 @@
+// Finds the new children of a set of processes, without perf records to announce them.
+#pragma once
+
+#include "base/map.h"
+#include "target/proc.h"
+
+// Zeroed storage is a new one.
+struct usp_births {
+	long last_pid, earlier_pid; // The newest in our pid namespace at the last two looks.
+	uint64_t next_search_ns;
+};
+
+// Appends each process that is not a key of `known`, but whose parent is, or is appended before it.
+void usp_births_find(struct usp_births *births, const struct usp_map *known, struct usp_ids *pids);

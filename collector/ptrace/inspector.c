@@ -1,0 +1,184 @@
+#include "inspector.h"
+
+#include "base/clock.h"
+
+#include <errno.h>
+#include <poll.h>
+
+struct woken_thread {
+	struct usp_regs regs;
+	uint64_t runs;
+};
+
+struct usp_error *usp_inspector_init(struct usp_inspector *inspector,
+				     const struct usp_stack_settings *settings,
+				     struct usp_tracker *tracker, int wake_fd, pid_t child)
+{
+	*inspector = (struct usp_inspector){
+		.tracker = tracker, .capturer = usp_capturer_create(settings, tracker, wake_fd)
+	};
+	return usp_tracer_init(&inspector->tracer, child);
+}
+
+void usp_inspector_deinit(struct usp_inspector *inspector)
+{
+	usp_tracer_deinit(&inspector->tracer);
+	usp_capturer_destroy(inspector->capturer);
+	usp_map_each (entry, &inspector->woken)
+		free(entry->pointer);
+	usp_map_deinit(&inspector->woken);
+	usp_map_deinit(&inspector->faults_of_process);
+}
+
+static void forget_registers(struct usp_inspector *inspector, pid_t tid)
+{
+	free(usp_map_pointer(&inspector->woken, tid));
+	usp_map_remove(&inspector->woken, tid);
+}
+
+void usp_inspector_forget(struct usp_inspector *inspector, pid_t tid)
+{
+	forget_registers(inspector, tid);
+	usp_map_remove(&inspector->faults_of_process, tid);
+}
+
+static bool refresh_mappings(struct usp_inspector *inspector, pid_t pid, pid_t tid)
+{
+	struct usp_proc_stat stat;
+	if (!inspector->reads_mappings)
+		return true;
+	if (!usp_proc_stat(pid, 0, &stat))
+		return false;
+	struct usp_map_entry *known = usp_map_put(&inspector->faults_of_process, pid);
+	if (known->number == stat.faults + 1)
+		return true;
+	known->number = stat.faults + 1;
+	return usp_tracker_scan_mappings(inspector->tracker, pid, tid, usp_now_ns());
+}
+
+static struct usp_sample *capture(struct usp_inspector *inspector, struct usp_sample *draft)
+{
+	draft->arch = usp_arch_host();
+	draft->time_ns = usp_now_ns();
+	draft->held = true;
+	if (!refresh_mappings(inspector, draft->pid, draft->tid))
+		return NULL;
+	usp_capture_still(inspector->capturer, draft);
+	if (!draft->capture_plan)
+		return NULL;
+	struct usp_sample *sample = usp_sample_create(draft);
+	usp_tracker_attribute_now(inspector->tracker, sample);
+	return sample;
+}
+
+// The file has "running", or the call's number, its arguments if it is not -1, then sp and pc.
+static bool read_blocked_regs(pid_t pid, pid_t tid, struct usp_regs *ret)
+{
+	USP_CLEANUP(usp_buffer_deinit) struct usp_buffer text = { 0 };
+	if (!usp_proc_read(&text, "/proc/%d/task/%d/syscall", pid, tid)) {
+		if (errno == EPERM || errno == EACCES)
+			usp_notice("not allowed to see where the target's threads wait; "
+				   "'unspool doctor -p PID' tells why");
+		return false;
+	}
+	uint64_t sp = 0, pc = 0;
+	for (char *next = strchr((char *)text.data, ' '); next && *next == ' ';) {
+		sp = pc;
+		pc = strtoull(next, &next, 16);
+		if (!next[0] || !next[1])
+			break;
+	}
+	*ret = (struct usp_regs){ .pc = pc };
+	usp_regs_set(ret, usp_arch_host()->sp_reg, sp);
+	return sp && pc;
+}
+
+// A thread that went from our stop straight back to the same wait still has the registers that we
+// saw. Without this, each stop would make a new wait that calls for another.
+static bool recall_registers(struct usp_inspector *inspector, pid_t tid, uint64_t runs,
+			     struct usp_regs *regs)
+{
+	const struct usp_arch *arch = usp_arch_host();
+	const struct woken_thread *woken = usp_map_pointer(&inspector->woken, tid);
+	const uint64_t instruction_size = 4; // arm64 shows the pc of the call, not the one after.
+	if (!woken || runs != woken->runs + 1 || regs->pc - woken->regs.pc > instruction_size ||
+	    regs->value[arch->sp_reg] != woken->regs.value[arch->sp_reg])
+		return false;
+	uint64_t pc = regs->pc;
+	*regs = woken->regs;
+	regs->pc = pc;
+	return true;
+}
+
+static bool lacks_registers(const struct usp_sample *sample)
+{
+	return usp_capture_in_doubt(sample) || sample->walk.stop == USP_STOP_BAD_FRAME ||
+	       sample->walk.stop == USP_STOP_NO_RULE;
+}
+
+struct usp_sample *usp_inspect_blocked(struct usp_inspector *inspector, pid_t pid, pid_t tid,
+				       bool *wants_stop_ret)
+{
+	struct usp_sample draft = { .pid = pid, .tid = tid, .activity = USP_ACTIVITY_WAITING };
+	struct usp_proc_times before, after;
+	*wants_stop_ret = false;
+	if (usp_tracer_awaits(&inspector->tracer, tid) || !usp_proc_times(pid, tid, &before) ||
+	    !read_blocked_regs(pid, tid, &draft.regs))
+		return NULL;
+	bool recalled = recall_registers(inspector, tid, before.runs, &draft.regs);
+	struct usp_sample *sample = capture(inspector, &draft);
+	if (!usp_proc_times(pid, tid, &after) || after.runs != before.runs) {
+		usp_sample_destroy(sample);
+		return NULL;
+	}
+	*wants_stop_ret = sample && !recalled && lacks_registers(sample);
+	return sample;
+}
+
+struct usp_sample *usp_inspect_stopped(struct usp_inspector *inspector,
+				       const struct usp_stopped_thread *thread)
+{
+	struct usp_proc_times times;
+	forget_registers(inspector, thread->tid);
+	if (thread->ended)
+		return NULL;
+	if (usp_proc_times(thread->pid, thread->tid, &times)) {
+		struct woken_thread *woken = usp_alloc(sizeof(*woken));
+		*woken = (struct woken_thread){ thread->regs, times.runs };
+		usp_map_put(&inspector->woken, thread->tid)->pointer = woken;
+	}
+	struct usp_sample draft = {
+		.pid = thread->pid,
+		.tid = thread->tid,
+		.activity = thread->was_waiting ? USP_ACTIVITY_WAITING : USP_ACTIVITY_RUNNING,
+		.regs = thread->regs,
+		.is_32_bit = thread->is_32_bit,
+	};
+	return capture(inspector, &draft);
+}
+
+bool usp_inspector_interrupt(struct usp_inspector *inspector, pid_t pid, pid_t tid)
+{
+	struct usp_proc_stat stat;
+	int code = usp_tracer_interrupt(&inspector->tracer, pid, tid);
+	// The kernel also refuses a thread that is ending.
+	if (code && code != ESRCH && usp_proc_stat(pid, tid, &stat) && !usp_proc_is_dead(&stat) &&
+	    stat.stack_addr != 0)
+		usp_notice("cannot stop a thread with ptrace, which is refused or in use by a "
+			   "debugger; some stacks are missing or marked ('unspool doctor -p PID')");
+	return !code;
+}
+
+void usp_inspector_await(struct usp_inspector *inspector, uint64_t span_ns,
+			 void (*visit)(void *context, const struct usp_stopped_thread *thread),
+			 void *context)
+{
+	struct usp_tracer *tracer = &inspector->tracer;
+	uint64_t deadline_ns = usp_now_ns() + span_ns, now_ns;
+	while (tracer->pending.count && (now_ns = usp_now_ns()) < deadline_ns) {
+		const struct timespec timeout = usp_timespec(deadline_ns - now_ns);
+		ppoll(&(struct pollfd){ .fd = tracer->signal_fd, .events = POLLIN }, 1, &timeout,
+		      NULL);
+		usp_tracer_poll(tracer, visit, context);
+	}
+}
