@@ -8,7 +8,8 @@ enum {
 	// In system calls and pages: about a hundredth of a second at the very worst.
 	READ_BUDGET = 16384,
 	WINDOW_SIZE = 128 << 10,
-	STACK_CHECK_SIZE = 512,
+	MIN_STACK_CHECK = 256,
+	MAX_STACK_CHECK = 4096,
 	// A worker may unwind again with other mappings, and then reads a little past the old root.
 	ROOT_MARGIN = 1024,
 	STILL_SLICE_SIZE = 4096,
@@ -151,12 +152,20 @@ static void copy_window(struct usp_capturer *capturer, struct usp_sample *draft)
 	draft->window = copy_stack(capturer, draft->window_addr, WINDOW_SIZE);
 }
 
-// A thread that has run even briefly has nearly always changed the top of its stack.
+static uint64_t stack_in_use(const struct usp_sample *draft)
+{
+	const struct usp_walk *walk = &draft->walk;
+	return walk->count ? walk->frames[walk->count - 1].sp - stack_pointer(draft) : 0;
+}
+
+// A thread that has run even briefly has nearly always changed its stack. Past the outermost frame
+// may lie the stack of another fiber, which is free to change.
 static bool stack_is_unchanged(struct usp_capturer *capturer, const struct usp_sample *draft)
 {
-	uint8_t live[STACK_CHECK_SIZE];
+	uint8_t live[MAX_STACK_CHECK];
+	size_t size = USP_MIN(USP_MAX(stack_in_use(draft), MIN_STACK_CHECK), MAX_STACK_CHECK);
 	const struct usp_piece top = { stack_pointer(draft), live,
-				       USP_MIN(sizeof(live), usp_cursor_left(&draft->slice)) };
+				       USP_MIN(size, usp_cursor_left(&draft->slice)) };
 	capturer->live.memory.slice_size = 0;
 	return !top.size || (usp_memory_read_pieces(&capturer->live.memory, &top, 1) &&
 			     memcmp(live, draft->slice.next, top.size) == 0);
@@ -164,13 +173,14 @@ static bool stack_is_unchanged(struct usp_capturer *capturer, const struct usp_s
 
 static void trim_slice(struct usp_sample *draft)
 {
-	uint64_t used = draft->walk.frames[draft->walk.count - 1].sp - stack_pointer(draft);
+	uint64_t used = stack_in_use(draft);
 	if (used < usp_cursor_left(&draft->slice) &&
 	    used + ROOT_MARGIN < usp_cursor_left(&draft->slice))
 		draft->slice.end = draft->slice.next + used + ROOT_MARGIN;
 }
 
-void usp_capture_preempted(struct usp_capturer *capturer, struct usp_sample *draft)
+void usp_capture_preempted(struct usp_capturer *capturer, struct usp_sample *draft,
+			   bool compare_stack)
 {
 	// Without a hold there is no hurry: a worker unwinds the slice.
 	if (!draft->held || !draft->arch || draft->is_32_bit)
@@ -189,7 +199,7 @@ void usp_capture_preempted(struct usp_capturer *capturer, struct usp_sample *dra
 	if (!plan || draft->walk.stop == USP_STOP_DEFERRED || draft->walk.stop == USP_STOP_UNMAPPED)
 		copy_window(capturer, draft);
 	if (capturer->live.memory.late_reads) {
-		draft->held = stack_is_unchanged(capturer, draft);
+		draft->held = !compare_stack || stack_is_unchanged(capturer, draft);
 		draft->read_end_ns = usp_now_ns();
 	}
 	if (!plan)

@@ -129,7 +129,7 @@ void usp_tally_each_label(const struct usp_tally *tally, uint32_t label_set,
 }
 
 struct rule_check {
-	const struct usp_label_rule *rule;
+	const struct usp_sample_rule *rule;
 	bool matches;
 };
 

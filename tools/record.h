@@ -13,7 +13,7 @@ struct usp_record_options {
 	USP_VECTOR(const char *) outputs; // With their placeholders.
 	// What `session` points to.
 	USP_VECTOR(struct usp_fixed_label) labels;
-	USP_VECTOR(struct usp_label_rule) rules;
+	USP_VECTOR(struct usp_sample_rule) rules;
 	USP_VECTOR(const char *) debug_dirs;
 	struct usp_arena keys;
 	char *cgroup_path;

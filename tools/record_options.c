@@ -128,7 +128,7 @@ static void set_label(struct usp_record_options *options, const char *key, const
 static void add_rule(struct usp_record_options *options, bool keep, const char *text)
 {
 	const char *option = keep ? "--keep" : "--drop";
-	struct usp_label_rule rule = { .keep = keep };
+	struct usp_sample_rule rule = { .keep = keep };
 	const char *pattern = split_pair(options, option, text, &rule.key);
 	int code = regcomp(&rule.pattern, pattern, REG_EXTENDED | REG_NOSUB);
 	if (code) {

@@ -10,7 +10,7 @@
 #define LOW_VERIFIED_PERCENT 90
 #define LOW_SAMPLED_SHARE 0.8
 // CPU time is counted in steps of 10 ms, so less than this says little.
-#define MIN_TELLING_TIME_NS (200 * USP_MS)
+#define MIN_TELLING_TIME_NS (300 * USP_MS)
 
 enum {
 	HOTTEST_COUNT = 5,

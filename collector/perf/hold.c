@@ -48,17 +48,18 @@ void usp_ask_to_preempt(void)
 		syscall(SYS_sched_setattr, 0, &wish, 0);
 }
 
-bool usp_hold_take_cpu(int cpu)
+enum usp_grip usp_hold_take_cpu(int cpu)
 {
 	if (!usp_pin_to_cpu(cpu)) {
 		usp_notice("the target may run on CPUs outside unspool's own cpuset; samples there "
 			   "that need its memory are [unverified], unless you use --hold=ptrace");
-		return false;
+		return USP_GRIP_NONE;
 	}
 	struct scheduling wish = { .size = sizeof(wish), .policy = SCHED_FIFO, .priority = 1 };
-	if (usp_feature_disabled("realtime") || syscall(SYS_sched_setattr, 0, &wish, 0) != 0)
-		usp_ask_to_preempt();
-	return true;
+	if (!usp_feature_disabled("realtime") && syscall(SYS_sched_setattr, 0, &wish, 0) == 0)
+		return USP_GRIP_REALTIME;
+	usp_ask_to_preempt();
+	return USP_GRIP_FAIR;
 }
 
 static int compare_delays(const void *a, const void *b)

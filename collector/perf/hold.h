@@ -3,9 +3,15 @@
 
 #include "base/util.h"
 
-// Both concern the calling thread. False if it may not run on that CPU.
+enum usp_grip {
+	USP_GRIP_NONE,
+	USP_GRIP_FAIR, // The scheduler nearly always lets a wake-up preempt.
+	USP_GRIP_REALTIME, // It always does.
+};
+
+// Both concern the calling thread, which may not be allowed on that CPU.
 bool usp_pin_to_cpu(int cpu);
-bool usp_hold_take_cpu(int cpu);
+enum usp_grip usp_hold_take_cpu(int cpu);
 // Asks the scheduler to let the calling thread preempt others when it wakes.
 void usp_ask_to_preempt(void);
 

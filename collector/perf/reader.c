@@ -31,7 +31,7 @@ struct usp_reader {
 
 	pthread_mutex_t lock; // Guards the ring and the rest. Others hold it for a moment.
 	struct usp_capturer *capturer;
-	bool can_hold;
+	enum usp_grip grip;
 	struct usp_promptness promptness;
 	struct usp_map event_of_thread;
 	struct usp_happenings happenings;
@@ -102,23 +102,23 @@ static bool is_double(struct usp_reader *reader, const struct usp_record *record
 	return entry->number != record->event_id;
 }
 
-// This CPU's half of the check: the thread was preempted straight after its sample, and has not
-// been back. The ordering looks at the other CPUs.
-static bool is_held(struct usp_reader *reader, pid_t tid, uint64_t time_ns, uint64_t position)
+// When the thread was preempted, if that is all that it has done on this CPU since its sample; or
+// else 0. The ordering looks at the other CPUs.
+static uint64_t find_preemption(struct usp_reader *reader, pid_t tid, uint64_t position)
 {
 	struct usp_record later;
 	uint64_t preempted_ns = 0;
 	while (next_record(reader, &position, &later)) {
 		if (later.type == PERF_RECORD_LOST)
-			return false;
+			return 0;
 		if (later.tid != tid ||
 		    (later.type == PERF_RECORD_SAMPLE && is_double(reader, &later)))
 			continue;
 		if (!is_switch(&later) || switch_kind(&later) != USP_HAPPENED_PREEMPTION)
-			return false;
+			return 0;
 		preempted_ns = preempted_ns ? preempted_ns : later.time_ns;
 	}
-	return preempted_ns && usp_promptness_judge(&reader->promptness, preempted_ns - time_ns);
+	return preempted_ns;
 }
 
 static void take_sample(struct usp_reader *reader, uint64_t position, struct usp_record *record)
@@ -133,14 +133,20 @@ static void take_sample(struct usp_reader *reader, uint64_t position, struct usp
 		return;
 	}
 	// Only one record at a time can wrap, so looking ahead leaves this one's bytes alone.
-	bool held = reader->can_hold && is_held(reader, record->tid, record->time_ns, position);
+	uint64_t preempted_ns = reader->grip ? find_preemption(reader, record->tid, position) : 0;
+	// A system call may finish first, and write to the stack. The thread still cannot get back
+	// to its own code past a real-time reader.
+	bool is_certain = reader->grip == USP_GRIP_REALTIME &&
+			  (record->misc & PERF_RECORD_MISC_CPUMODE_MASK) == PERF_RECORD_MISC_KERNEL;
 	struct usp_sample draft;
 	usp_sample_from_record(record, usp_arch_host(), events->sample_attr.sample_regs_user,
 			       &draft);
-	draft.held = held;
+	draft.held = preempted_ns &&
+		     (is_certain ||
+		      usp_promptness_judge(&reader->promptness, preempted_ns - record->time_ns));
 	if (!events->sample_attr.freq)
 		draft.weight = events->sample_attr.sample_period;
-	usp_capture_preempted(reader->capturer, &draft);
+	usp_capture_preempted(reader->capturer, &draft, !is_certain);
 
 	struct usp_sample *sample = usp_sample_create(&draft);
 	*usp_vector_add(&reader->happenings) = (struct usp_happening){
@@ -213,8 +219,8 @@ static void *run(void *argument)
 	char name[USP_COMM_SIZE];
 	snprintf(name, sizeof(name), "usp-reader-%u", (unsigned)reader->rings->cpu % 10000);
 	pthread_setname_np(pthread_self(), name);
-	reader->can_hold =
-		context->options->hold != USP_HOLD_NONE && usp_hold_take_cpu(reader->rings->cpu);
+	if (context->options->hold != USP_HOLD_NONE)
+		reader->grip = usp_hold_take_cpu(reader->rings->cpu);
 	reader->capturer = usp_capturer_create(&context->options->profile.stacks, context->tracker,
 					       context->wake_fd);
 	const int fds[] = { reader->rings->samples.fd, reader->stop_fd };

@@ -90,6 +90,13 @@ static void read_wait(struct ptrace_source *sampler, struct thread *thread)
 	thread->is_read = !thread->wants_stop;
 }
 
+static void activate(struct process *process, struct thread *thread)
+{
+	if (!thread->is_active)
+		*usp_vector_add(&process->active) = thread->account.tid;
+	thread->is_active = true;
+}
+
 // Returns false if the thread has ended.
 static bool look(struct ptrace_source *sampler, struct process *process, struct thread *thread)
 {
@@ -110,10 +117,8 @@ static bool look(struct ptrace_source *sampler, struct process *process, struct 
 	} else if (sampler->wall && !thread->is_read) {
 		read_wait(sampler, thread);
 	}
-	if (!thread->is_active && thread->ran_ns == thread->looked_ns) {
-		thread->is_active = true;
-		*usp_vector_add(&process->active) = tid;
-	}
+	if (thread->ran_ns == thread->looked_ns)
+		activate(process, thread);
 	return true;
 }
 
@@ -128,6 +133,7 @@ static void visit_stop(void *context, const struct usp_stopped_thread *stopped)
 	bool had_cpu = times.runs == thread->times.runs, was_for_wait = thread->wants_stop;
 	book(sampler, process, thread, &times);
 	thread->wants_stop = false;
+	activate(process, thread);
 	if (was_for_wait) {
 		// Only to have its registers remembered: the next look reads the wait with them.
 		usp_sample_destroy(usp_inspect_stopped(&sampler->inspector, stopped));
@@ -153,8 +159,17 @@ static void visit_stop(void *context, const struct usp_stopped_thread *stopped)
 	usp_pipeline_submit(sampler->context->pipeline, sample);
 }
 
-static void release_thread(struct ptrace_source *sampler, struct thread *thread)
+// For a thread that is taken not to have run since the last look.
+static void book_idle(struct ptrace_source *sampler, struct process *process, struct thread *thread)
 {
+	if (!thread->is_active || thread->is_read)
+		book(sampler, process, thread, &thread->times);
+}
+
+static void release_thread(struct ptrace_source *sampler, struct process *process,
+			   struct thread *thread)
+{
+	book_idle(sampler, process, thread);
 	usp_account_close(&thread->account, sampler->context);
 	usp_inspector_forget(&sampler->inspector, thread->account.tid);
 	free(thread);
@@ -162,7 +177,7 @@ static void release_thread(struct ptrace_source *sampler, struct thread *thread)
 
 static void end_thread(struct ptrace_source *sampler, struct process *process, pid_t tid)
 {
-	release_thread(sampler, usp_map_pointer(&process->threads, tid));
+	release_thread(sampler, process, usp_map_pointer(&process->threads, tid));
 	usp_map_remove(&process->threads, tid);
 	usp_tracker_note_exit(sampler->context->tracker, tid, usp_now_ns());
 }
@@ -189,7 +204,7 @@ static void add_thread(struct ptrace_source *sampler, struct process *process, p
 static void take_census(struct ptrace_source *sampler, struct process *process)
 {
 	USP_CLEANUP(usp_ids_deinit) struct usp_ids tids = { 0 };
-	uint64_t start_ns = usp_now_ns(), clock_ns = usp_clock_ns(process->clock);
+	uint64_t start_ns = usp_now_ns();
 	usp_proc_threads(process->pid, &tids);
 	usp_vector_each (tid, &tids)
 		if (!usp_map_find(&process->threads, *tid))
@@ -204,7 +219,6 @@ static void take_census(struct ptrace_source *sampler, struct process *process)
 		if (sampler->inspector.tracer.pending.count)
 			usp_tracer_poll(&sampler->inspector.tracer, visit_stop, sampler);
 	}
-	process->explained_ns = (int64_t)clock_ns;
 	uint64_t end_ns = usp_now_ns();
 	process->census_allowed_ns = end_ns + (end_ns - start_ns) * CENSUS_REST_FACTOR;
 }
@@ -219,7 +233,7 @@ static void look_at_active(struct ptrace_source *sampler, struct process *proces
 		uint64_t idle_ns = IDLE_AFTER_NS / (1 + process->active.count / 8);
 		if (!look(sampler, process, thread))
 			end_thread(sampler, process, tid);
-		else if (thread->looked_ns - thread->ran_ns <= idle_ns)
+		else if (thread->looked_ns - thread->ran_ns <= idle_ns || thread->wants_stop)
 			process->active.items[kept++] = tid;
 		else
 			thread->is_active = false;
@@ -234,8 +248,11 @@ static bool watch(struct ptrace_source *sampler, struct process *process)
 	uint64_t clock_ns = usp_clock_ns(process->clock);
 	look_at_active(sampler, process);
 	bool unexplained = !clock_ns || (int64_t)clock_ns > process->explained_ns;
-	if (!process->threads.count || (unexplained && usp_now_ns() >= process->census_allowed_ns))
+	if (!process->threads.count ||
+	    (unexplained && usp_now_ns() >= process->census_allowed_ns)) {
 		take_census(sampler, process);
+		process->explained_ns = (int64_t)clock_ns;
+	}
 	return process->threads.count;
 }
 
@@ -254,7 +271,7 @@ static void add_process(struct ptrace_source *sampler, pid_t pid)
 static void release_process(struct ptrace_source *sampler, struct process *process)
 {
 	usp_map_each (entry, &process->threads)
-		release_thread(sampler, entry->pointer);
+		release_thread(sampler, process, entry->pointer);
 	usp_map_deinit(&process->threads);
 	usp_ids_deinit(&process->active);
 	free(process);
@@ -330,11 +347,8 @@ static void flush(struct usp_source *source)
 	struct ptrace_source *sampler = sampler_of(source);
 	usp_map_each (process_entry, &sampler->processes) {
 		struct process *process = process_entry->pointer;
-		usp_map_each (entry, &process->threads) {
-			struct thread *thread = entry->pointer;
-			if (thread->is_read)
-				book(sampler, process, thread, &thread->times);
-		}
+		usp_map_each (entry, &process->threads)
+			book_idle(sampler, process, entry->pointer);
 	}
 }
 
@@ -347,7 +361,6 @@ static void release_all(struct ptrace_source *sampler)
 
 static void finish(struct usp_source *source)
 {
-	flush(source);
 	release_all(sampler_of(source));
 }
 

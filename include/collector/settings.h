@@ -21,7 +21,7 @@ struct usp_fixed_label {
 
 // A sample is kept if no `drop` rule matches it and, where there are `keep` rules, one does.
 // A label that the sample lacks counts as empty.
-struct usp_label_rule {
+struct usp_sample_rule {
 	bool keep;
 	const char *key;
 	regex_t pattern;
@@ -38,6 +38,6 @@ struct usp_profile_settings {
 	bool timeline;
 	const struct usp_fixed_label *labels;
 	size_t label_count;
-	const struct usp_label_rule *rules;
+	const struct usp_sample_rule *rules;
 	size_t rule_count;
 };
