@@ -54,7 +54,7 @@ static char *offset_name(struct usp_module *module, uint64_t elf_vaddr)
 	uint64_t start, end;
 	if (!module->readable || !usp_unwind_function(module, elf_vaddr, &start, &end))
 		start = elf_vaddr;
-	return usp_format("%s+0x%" PRIx64, usp_basename(module->path), start);
+	return usp_format("%s+0x%" PRIx64, module->name, start);
 }
 
 static uint32_t export_native(struct exporter *exporter, const struct usp_site *site)

@@ -13,6 +13,7 @@ enum {
 	PRESERVE_AGE_SECONDS = 24 * 60 * 60,
 	PRESERVE_FILE_MAX = 8 << 20,
 	PRESERVE_TOTAL_MAX = 32 << 20,
+	REPAIR_TOTAL_MAX = 256 << 20,
 };
 
 static atomic_uint_fast64_t last_id;
@@ -31,6 +32,7 @@ struct usp_module *usp_module_create_unreadable(const char *path, const struct u
 	struct usp_module_state *state = usp_zalloc(1, sizeof(*state));
 	state->module.id = ++last_id;
 	state->module.path = usp_strdup(path);
+	state->module.name = usp_basename(state->module.path);
 	if (id)
 		state->module.build_id = *id;
 	state->file = (struct usp_module_file){ .fd = -1, .root_fd = -1, .folder_fd = -1 };
@@ -124,23 +126,39 @@ bool usp_module_source_unchanged(const struct usp_module *module)
 	       now.st_mtim.tv_nsec == then->st_mtim.tv_nsec;
 }
 
+static bool may_be_rebuilt(const struct usp_module_state *state)
+{
+	return state->source_status.st_nlink &&
+	       state->source_status.st_mtim.tv_sec >= time(NULL) - PRESERVE_AGE_SECONDS;
+}
+
+static uint64_t loaded_size(const struct usp_module *module)
+{
+	uint64_t size = 0;
+	for (size_t i = 0; i < module->segment_count; i++)
+		size = USP_MAX(size, module->segments[i].file_off + module->segments[i].file_size);
+	return USP_MIN(size, usp_module_file(module)->size);
+}
+
 void usp_module_preserve(struct usp_module *module)
 {
 	struct usp_module_state *state = usp_module_state(module);
-	size_t size = state->file.size;
-	if (!module->readable || size > PRESERVE_FILE_MAX ||
-	    preserved_size + size > PRESERVE_TOTAL_MAX || !state->source_status.st_nlink ||
-	    state->source_status.st_mtim.tv_sec < time(NULL) - PRESERVE_AGE_SECONDS)
+	bool repair = state->file.sections_damaged;
+	size_t size = repair ? loaded_size(module) : state->file.size;
+	if (preserved_size + size > (repair ? REPAIR_TOTAL_MAX : PRESERVE_TOTAL_MAX) ||
+	    (!repair && (size > PRESERVE_FILE_MAX || !may_be_rebuilt(state))))
 		return;
 	int copy_fd = memfd_create("unspool-copy", MFD_CLOEXEC);
 	off_t offset = 0;
 	if (copy_fd < 0 || sendfile(copy_fd, state->source_fd, &offset, size) != (ssize_t)size ||
-	    !usp_module_source_unchanged(module)) {
+	    !usp_module_source_unchanged(module) ||
+	    (repair && !usp_elf_file_drop_sections(copy_fd))) {
 		usp_closep(&copy_fd);
 		return;
 	}
 	preserved_size += size;
 	state->file.fd = copy_fd;
+	state->file.size = size;
 }
 
 // After `touch`, or a copy of the same build over it.
@@ -187,7 +205,8 @@ Elf *usp_module_open_elf(const struct usp_module *module)
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	pthread_once(&once, start_libelf);
 	const struct usp_module_file *file = usp_module_file(module);
-	if (file->sections_damaged || !usp_module_intact(module))
+	if ((file->sections_damaged && !is_preserved(usp_module_state(module))) ||
+	    !usp_module_intact(module))
 		return NULL;
 	return elf_begin(file->fd, ELF_C_READ, NULL);
 }

@@ -150,7 +150,7 @@ static void fill(struct usp_module_cache *cache, struct entry *entry,
 		module = NULL;
 	} else if (!module->readable) {
 		usp_module_state(module)->file.fault = "its program headers are damaged";
-	} else if (!cache->search.offline) {
+	} else if (!cache->search.offline || usp_module_file(module)->sections_damaged) {
 		usp_module_preserve(module);
 	}
 	usp_module_unref(entry->module);

@@ -134,6 +134,9 @@ static void read_dynamic(struct usp_module_state *state, const struct usp_segmen
 		case DT_VERSYM:
 			state->dynamic.versions_elf_vaddr = value;
 			break;
+		case DT_SONAME:
+			state->dynamic.soname_offset = value;
+			break;
 		case DT_HASH:
 			state->dynamic.hash_elf_vaddr = value;
 			break;
@@ -143,15 +146,49 @@ static void read_dynamic(struct usp_module_state *state, const struct usp_segmen
 	}
 }
 
+// The file of libz.so.1 is libz.so.1.2.13. A SONAME that is not like that tells the user nothing.
+static void read_soname(struct usp_module_state *state)
+{
+	const struct usp_dynamic *dynamic = &state->dynamic;
+	struct usp_module *module = &state->module;
+	if (dynamic->soname_offset)
+		usp_module_read(module, dynamic->strings_elf_vaddr + dynamic->soname_offset,
+				state->soname, sizeof(state->soname) - 1);
+	if (*state->soname && usp_starts_with(module->name, state->soname) &&
+	    module->name[strlen(state->soname)] == '.')
+		module->name = state->soname;
+}
+
+static bool lies_in_file(const struct usp_module_file *file, uint64_t file_off, uint64_t size)
+{
+	return file_off <= file->size && size <= file->size - file_off;
+}
+
 static bool sections_are_damaged(const struct usp_module_state *state, const Elf64_Ehdr *header)
 {
 	if (!header->e_shoff)
 		return header->e_shnum != 0;
-	size_t entry_size = state->module.is_32_bit ? sizeof(Elf32_Shdr) : sizeof(Elf64_Shdr);
 	// With a count of 0, libelf would take one of any size from the first section header.
-	return header->e_shstrndx >= header->e_shnum || header->e_shentsize != entry_size ||
-	       header->e_shoff > state->file.size ||
-	       header->e_shnum * entry_size > state->file.size - header->e_shoff;
+	if (header->e_shstrndx >= header->e_shnum)
+		return true;
+	if (state->module.is_32_bit)
+		return false;
+	Elf64_Shdr names = { 0 };
+	usp_file_read(state->file.fd, header->e_shoff + header->e_shstrndx * sizeof(names), &names,
+		      sizeof(names));
+	return header->e_shentsize != sizeof(names) ||
+	       !lies_in_file(&state->file, header->e_shoff, header->e_shnum * sizeof(names)) ||
+	       names.sh_type != SHT_STRTAB || names.sh_flags & SHF_COMPRESSED ||
+	       !lies_in_file(&state->file, names.sh_offset, names.sh_size);
+}
+
+bool usp_elf_file_drop_sections(int fd)
+{
+	Elf64_Ehdr header;
+	if (!read_header(fd, &header) || header.e_ident[EI_CLASS] != ELFCLASS64)
+		return false;
+	header.e_shoff = header.e_shnum = header.e_shstrndx = 0;
+	return pwrite(fd, &header, sizeof(header), 0) == sizeof(header);
 }
 
 void usp_module_parse(struct usp_module_state *state)
@@ -174,6 +211,7 @@ void usp_module_parse(struct usp_module_state *state)
 	for (size_t i = 0; i < module->segment_count && !module->is_32_bit; i++) {
 		if (module->segments[i].type == PT_DYNAMIC) {
 			read_dynamic(state, &module->segments[i]);
+			read_soname(state);
 			break;
 		}
 	}

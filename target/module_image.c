@@ -134,10 +134,6 @@ struct usp_module *usp_module_of_memory(const struct usp_mapping_report *report,
 		return NULL;
 	if (parts[0].file_off || memcmp(header.e_ident, ELFMAG, SELFMAG) != 0)
 		return usp_module_create_unreadable(path, NULL);
-	if (header.e_ident[EI_CLASS] != ELFCLASS64)
-		return NULL;
-	// No loader maps the section headers.
-	header.e_shoff = header.e_shnum = header.e_shstrndx = 0;
 
 	int fd = memfd_create("unspool-image", MFD_CLOEXEC);
 	USP_CLEANUP(usp_freep) uint8_t *chunk = usp_alloc(CHUNK_SIZE);
@@ -145,9 +141,9 @@ struct usp_module *usp_module_of_memory(const struct usp_mapping_report *report,
 	// Backwards, so that of two views of one page the earlier, which is not written to, wins.
 	while (copied && count--)
 		copied = copy_part(report, &parts[count], chunk, fd);
-	// The process must not have gone, or unmapped the file, meanwhile.
-	if (!copied || pwrite(fd, &header, sizeof(header), 0) != sizeof(header) ||
-	    !find_parts(report, path, parts)) {
+	// No loader maps the section headers. The process must not have gone, or unmapped the file,
+	// meanwhile.
+	if (!copied || !usp_elf_file_drop_sections(fd) || !find_parts(report, path, parts)) {
 		usp_closep(&fd);
 		return NULL;
 	}

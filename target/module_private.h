@@ -4,6 +4,8 @@
 #include "target/module_cache.h"
 #include "target/module_file.h"
 
+#include <limits.h>
+
 struct usp_module_slot_value {
 	void *value;
 	void (*destroy)(void *value);
@@ -15,6 +17,7 @@ struct usp_module_state {
 	struct usp_module_file file;
 	struct usp_dynamic dynamic;
 	bool is_elf; // By its first bytes; it may still be damaged.
+	char soname[NAME_MAX + 1];
 	uint64_t build_id_elf_vaddr; // 0 unless the note is loaded.
 	// The file as it was when opened. This is `file.fd`, unless that is a private copy.
 	int source_fd;
@@ -34,11 +37,14 @@ static inline struct usp_module_state *usp_module_state(const struct usp_module 
 struct usp_module *usp_module_create_unreadable(const char *path, const struct usp_build_id *id);
 // Whether nobody has written to the file since it was opened.
 bool usp_module_source_unchanged(const struct usp_module *module);
-// Moves a small file that may soon be rebuilt to a private copy. Call it before sharing the module.
+// Moves the module to a private copy of its file if that is small and may soon be rebuilt, or has
+// section headers that libelf must not see. Call it before sharing the module.
 void usp_module_preserve(struct usp_module *module);
 
 // module_elf.c
 
+// Takes the section headers out of the header of a 64-bit ELF file.
+bool usp_elf_file_drop_sections(int fd);
 // Fills in what the headers say. Leaves the module unreadable if they are damaged.
 void usp_module_parse(struct usp_module_state *state);
 // For a module that has `fd`'s segments: the build id that the file has now.

@@ -44,6 +44,7 @@ enum usp_module_slot {
 struct usp_module {
 	uint64_t id; // From 1, and never reused, so it can key a cache.
 	const char *path; // As the target named it.
+	const char *name; // Without the folder, and as programs link to it: "libz.so.1".
 	struct usp_build_id build_id;
 	// False if the file is gone, damaged or not the mapped one. Then an "ELF address" is a file
 	// offset, and the module has no segments, sections or symbols.

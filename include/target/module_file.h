@@ -43,7 +43,7 @@ struct usp_module_file {
 	// O_PATH descriptors of the target's root and of the file's folder in it. Both are -1 if
 	// the target sees the files that we see.
 	int root_fd, folder_fd;
-	bool sections_damaged; // Then there is no libelf handle.
+	bool sections_damaged; // Then the module has no sections.
 	const char *fault; // Why the module is unreadable.
 };
 
@@ -54,6 +54,7 @@ const struct usp_module_file *usp_module_file(const struct usp_module *module);
 struct usp_dynamic {
 	uint64_t symbols_elf_vaddr, strings_elf_vaddr, strings_size;
 	uint64_t gnu_hash_elf_vaddr, hash_elf_vaddr, versions_elf_vaddr;
+	uint64_t soname_offset;
 };
 
 const struct usp_dynamic *usp_module_dynamic(const struct usp_module *module);
