@@ -1,8 +1,9 @@
-// The two forms of perf.data, and what is said when one ends badly.
+// The forms of perf.data, and what is said when one ends badly.
 #include "profile/timeline.h"
 #include "replay.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <sys/stat.h>
 
@@ -22,20 +23,22 @@ bool usp_perf_data_recognise(const void *head, size_t size)
 	       starts_with(head, size, USP_PERF_SWAPPED_MAGIC);
 }
 
-static void notice_faults(const struct usp_replay *replay, const struct usp_perf_stream *stream)
+static struct usp_error *report_ending(const struct usp_perf_stream *stream, const char *name,
+				       bool is_unfinished)
 {
+	if (stream->ending == USP_PERF_ENDING_UNREADABLE)
+		return usp_error_os(stream->read_errno, "cannot read past byte %" PRIu64,
+				    stream->file_off);
 	if (stream->ending == USP_PERF_ENDING_DAMAGED)
 		usp_notice("%s is damaged near byte %" PRIu64
 			   ": only the records before it are read",
-			   replay->name, stream->file_off);
-	else if (stream->ending == USP_PERF_ENDING_CUT || replay->header.is_unfinished)
+			   name, stream->file_off);
+	else if (stream->ending == USP_PERF_ENDING_CUT || is_unfinished)
 		usp_notice(
 			"%s is cut off (truncated), or perf did not finish it: its whole records "
 			"are read, up to byte %" PRIu64,
-			replay->name, stream->file_off);
-	if (replay->malformed_count)
-		usp_notice("%s: malformed records left out: %" PRIu64, replay->name,
-			   replay->malformed_count);
+			name, stream->file_off);
+	return NULL;
 }
 
 static struct usp_error *play(struct usp_replay *replay, struct usp_perf_stream *stream)
@@ -45,11 +48,67 @@ static struct usp_error *play(struct usp_replay *replay, struct usp_perf_stream 
 		if (error)
 			return error;
 	}
-	if (stream->ending == USP_PERF_ENDING_UNREADABLE)
-		return usp_error_os(stream->read_errno, "cannot read past byte %" PRIu64,
-				    stream->file_off);
-	notice_faults(replay, stream);
-	return NULL;
+	return report_ending(stream, replay->name, replay->header.is_unfinished);
+}
+
+struct part {
+	char *path;
+	struct usp_perf_stream stream;
+	uint64_t reached_ns;
+	bool has_ended;
+};
+
+struct parts {
+	USP_VECTOR(struct part) list;
+};
+
+static struct usp_error *parts_init(struct parts *parts, const char *first_path)
+{
+	for (;;) {
+		USP_CLEANUP(usp_freep)
+		char *path = usp_format("%s.%zu", first_path, parts->list.count);
+		int fd = open(path, O_RDONLY | O_CLOEXEC);
+		if (fd < 0)
+			return errno == ENOENT ? NULL : usp_error_os(errno, "cannot open %s", path);
+		struct part *part = usp_vector_add(&parts->list);
+		*part = (struct part){ .path = usp_strdup(path) };
+		usp_perf_stream_init(&part->stream, fd, usp_cursor_of(NULL, 0));
+	}
+}
+
+static void parts_deinit(struct parts *parts)
+{
+	usp_vector_each (part, &parts->list) {
+		close(part->stream.fd);
+		usp_perf_stream_deinit(&part->stream);
+		free(part->path);
+	}
+	free(parts->list.items);
+}
+
+// `perf record --threads` leaves each thread's records in a file beside the first, without rounds.
+// Reading on where the time is earliest keeps them close enough for the queue to order.
+static struct usp_error *play_parts(struct usp_replay *replay)
+{
+	USP_CLEANUP(parts_deinit) struct parts parts = {};
+	struct usp_error *error = parts_init(&parts, replay->name);
+	while (!error) {
+		struct part *earliest = NULL;
+		usp_vector_each (part, &parts.list) {
+			if (!part->has_ended &&
+			    (!earliest || part->reached_ns < earliest->reached_ns))
+				earliest = part;
+		}
+		if (!earliest)
+			break;
+		struct usp_perf_record record;
+		earliest->has_ended = !usp_perf_stream_next(&earliest->stream, &record);
+		error = earliest->has_ended
+				? report_ending(&earliest->stream, earliest->path, false)
+				: usp_replay_take(replay, &record);
+		earliest->reached_ns = replay->last_time_ns;
+	}
+	return error;
 }
 
 static struct usp_error *play_file(struct usp_replay *replay, int fd, uint64_t base)
@@ -59,16 +118,14 @@ static struct usp_error *play_file(struct usp_replay *replay, int fd, uint64_t b
 		usp_perf_header_read(&replay->header, fd, base, &data_off, &data_size);
 	if (error)
 		return error;
-	if (replay->header.is_folder_part)
-		return usp_error_format("it is one part of a recording by `perf record --threads`; "
-					"join them with `perf inject -i FOLDER -o FILE`");
 	if (lseek(fd, (off_t)(base + data_off), SEEK_SET) < 0)
 		return usp_error_os(errno, "cannot find its records");
 	USP_CLEANUP(usp_perf_stream_deinit) struct usp_perf_stream stream;
 	usp_perf_stream_init(&stream, fd, usp_cursor_of(NULL, 0));
 	stream.file_off = data_off;
 	stream.unfetched = data_size;
-	return play(replay, &stream);
+	error = play(replay, &stream);
+	return error || !replay->header.is_folder_part ? error : play_parts(replay);
 }
 
 // A file's build ids come after its records, so one that arrives through a pipe is kept on disk.

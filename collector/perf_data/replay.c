@@ -3,6 +3,8 @@
 #include "base/clock.h"
 #include "events.h"
 
+#include <inttypes.h>
+
 #define TRIM_PERIOD_NS (10 * USP_SECOND)
 // Far above any real period; damaged ones must not overflow a sum.
 #define MAX_WEIGHT (UINT64_C(1) << 40)
@@ -174,6 +176,7 @@ static void take_parsed(struct usp_replay *replay, struct usp_perf_event *event,
 	// Where some records have no time, the file's order is the best there is.
 	if (!record->time_ns || !(event->attr.sample_type & PERF_SAMPLE_TIME))
 		record->time_ns = replay->rounds.newest_ns;
+	replay->last_time_ns = record->time_ns;
 	switch (record->type) {
 	case PERF_RECORD_SAMPLE:
 		event->sample_count++;
@@ -208,7 +211,9 @@ static void take_parsed(struct usp_replay *replay, struct usp_perf_event *event,
 struct usp_error *usp_replay_take(struct usp_replay *replay, const struct usp_perf_record *record)
 {
 	if (record->type >= USP_PERF_RECORD_ATTR) {
-		if (record->type == USP_PERF_RECORD_FINISHED_ROUND)
+		// A round in one part of a folder says nothing of the other parts.
+		if (record->type == USP_PERF_RECORD_FINISHED_ROUND &&
+		    !replay->header.is_folder_part)
 			usp_rounds_end_round(&replay->rounds);
 		usp_perf_header_take(&replay->header, *record);
 		return NULL;
@@ -242,6 +247,9 @@ struct usp_error *usp_replay_finish(struct usp_replay *replay, struct usp_profil
 		return error;
 	if (replay->header.unix_offset_ns)
 		(*ret)->start_unix_ns = (int64_t)(tally->start_ns + replay->header.unix_offset_ns);
+	if (replay->malformed_count)
+		usp_notice("%s: malformed records left out: %" PRIu64, replay->name,
+			   replay->malformed_count);
 	usp_perf_events_notice(&replay->header, replay->name, replay->event);
 	return NULL;
 }

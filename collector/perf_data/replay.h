@@ -15,6 +15,7 @@ struct usp_replay {
 	struct usp_perf_header header;
 	struct usp_perf_origin origin;
 	uint64_t malformed_count;
+	uint64_t last_time_ns; // Of the record taken last.
 
 	// The rest starts at the first of the kernel's records, when a pipe has named its events.
 	size_t event; // The chosen one.

@@ -1,0 +1,3 @@
+PACKAGES_test += chromium chromium-driver python3-selenium python3-jsonschema linux-perf g++ binutils
+# Debian's npm cannot be installed beside a Node.js from elsewhere.
+PACKAGES_test += $(if $(shell command -v npm),,nodejs npm)
