@@ -115,15 +115,16 @@ void usp_module_unref(struct usp_module *module)
 	free(state);
 }
 
-bool usp_module_source_unchanged(const struct usp_module *module)
+enum usp_source_state usp_module_source_state(const struct usp_module *module)
 {
 	const struct usp_module_state *state = usp_module_state(module);
 	const struct stat *then = &state->source_status;
 	struct stat now;
 	// Not the change time, which moves when the file is deleted or renamed.
-	return fstat(state->source_fd, &now) == 0 && now.st_size == then->st_size &&
-	       now.st_mtim.tv_sec == then->st_mtim.tv_sec &&
-	       now.st_mtim.tv_nsec == then->st_mtim.tv_nsec;
+	if (fstat(state->source_fd, &now) != 0 || now.st_size != then->st_size ||
+	    now.st_mtim.tv_sec != then->st_mtim.tv_sec || now.st_mtim.tv_nsec != then->st_mtim.tv_nsec)
+		return USP_SOURCE_WRITTEN;
+	return then->st_nlink && !now.st_nlink ? USP_SOURCE_UNLINKED : USP_SOURCE_UNCHANGED;
 }
 
 static bool may_be_rebuilt(const struct usp_module_state *state)
@@ -151,7 +152,7 @@ void usp_module_preserve(struct usp_module *module)
 	int copy_fd = memfd_create("unspool-copy", MFD_CLOEXEC);
 	off_t offset = 0;
 	if (copy_fd < 0 || sendfile(copy_fd, state->source_fd, &offset, size) != (ssize_t)size ||
-	    !usp_module_source_unchanged(module) ||
+	    usp_module_source_state(module) == USP_SOURCE_WRITTEN ||
 	    (repair && !usp_elf_file_drop_sections(copy_fd))) {
 		usp_closep(&copy_fd);
 		return;
@@ -177,7 +178,7 @@ bool usp_module_intact(const struct usp_module *module)
 	struct usp_module_state *state = usp_module_state(module);
 	if (!module->readable || state->overwritten)
 		return false;
-	if (is_preserved(state) || usp_module_source_unchanged(module) || holds_same_build(state))
+	if (is_preserved(state) || usp_module_source_state(module) != USP_SOURCE_WRITTEN || holds_same_build(state))
 		return true;
 	state->overwritten = true;
 	usp_module_complain(module, "it was overwritten after it was mapped");

@@ -115,10 +115,10 @@ static bool is_out_of_date(const struct usp_module_cache *cache, const struct en
 		return entry->missed_pid != report->pid;
 	if (!entry->module)
 		return false;
-	// A build id stands for the contents; an inode can be given new ones.
-	if (entry->build_id.size)
-		return usp_module_state(entry->module)->overwritten;
-	return !usp_module_source_unchanged(entry->module);
+	// An inode stays what it was when it is unlinked. A build id may pass to a file with other
+	// names in it, since GNU ld leaves the symbol table out of the hash.
+	enum usp_source_state source = usp_module_source_state(entry->module);
+	return source == USP_SOURCE_WRITTEN || (source == USP_SOURCE_UNLINKED && entry->build_id.size);
 }
 
 static void note_miss(struct entry *entry, const struct usp_mapping_report *report,
@@ -142,6 +142,9 @@ static void fill(struct usp_module_cache *cache, struct entry *entry,
 	const char *cause;
 	struct usp_module *module = usp_module_find(&cache->search, report, path, &cause);
 	if (!module) {
+		// By its build id, the copy in hand is still the right code.
+		if (entry->build_id.size && entry->module && usp_module_intact(entry->module))
+			return;
 		note_miss(entry, report, path, cause);
 		return;
 	}

@@ -35,8 +35,15 @@ static inline struct usp_module_state *usp_module_state(const struct usp_module 
 // module.c
 
 struct usp_module *usp_module_create_unreadable(const char *path, const struct usp_build_id *id);
-// Whether nobody has written to the file since it was opened.
-bool usp_module_source_unchanged(const struct usp_module *module);
+
+enum usp_source_state {
+	USP_SOURCE_UNCHANGED,
+	USP_SOURCE_UNLINKED,
+	USP_SOURCE_WRITTEN,
+};
+
+// What has happened to the file since it was opened.
+enum usp_source_state usp_module_source_state(const struct usp_module *module);
 // Moves the module to a private copy of its file if that is small and may soon be rebuilt, or has
 // section headers that libelf must not see. Call it before sharing the module.
 void usp_module_preserve(struct usp_module *module);
