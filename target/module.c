@@ -122,7 +122,8 @@ enum usp_source_state usp_module_source_state(const struct usp_module *module)
 	struct stat now;
 	// Not the change time, which moves when the file is deleted or renamed.
 	if (fstat(state->source_fd, &now) != 0 || now.st_size != then->st_size ||
-	    now.st_mtim.tv_sec != then->st_mtim.tv_sec || now.st_mtim.tv_nsec != then->st_mtim.tv_nsec)
+	    now.st_mtim.tv_sec != then->st_mtim.tv_sec ||
+	    now.st_mtim.tv_nsec != then->st_mtim.tv_nsec)
 		return USP_SOURCE_WRITTEN;
 	return then->st_nlink && !now.st_nlink ? USP_SOURCE_UNLINKED : USP_SOURCE_UNCHANGED;
 }
@@ -178,7 +179,8 @@ bool usp_module_intact(const struct usp_module *module)
 	struct usp_module_state *state = usp_module_state(module);
 	if (!module->readable || state->overwritten)
 		return false;
-	if (is_preserved(state) || usp_module_source_state(module) != USP_SOURCE_WRITTEN || holds_same_build(state))
+	if (is_preserved(state) || usp_module_source_state(module) != USP_SOURCE_WRITTEN ||
+	    holds_same_build(state))
 		return true;
 	state->overwritten = true;
 	usp_module_complain(module, "it was overwritten after it was mapped");

@@ -118,7 +118,8 @@ static bool is_out_of_date(const struct usp_module_cache *cache, const struct en
 	// An inode stays what it was when it is unlinked. A build id may pass to a file with other
 	// names in it, since GNU ld leaves the symbol table out of the hash.
 	enum usp_source_state source = usp_module_source_state(entry->module);
-	return source == USP_SOURCE_WRITTEN || (source == USP_SOURCE_UNLINKED && entry->build_id.size);
+	return source == USP_SOURCE_WRITTEN ||
+	       (source == USP_SOURCE_UNLINKED && entry->build_id.size);
 }
 
 static void note_miss(struct entry *entry, const struct usp_mapping_report *report,

@@ -15,6 +15,7 @@ enum {
 	MAX_CPUS = 8192,
 	MAX_TREE_DEPTH = 1024,
 	CONTAINER_ID_SIZE = 64,
+	PF_EXITING = 4, // From the kernel's include/linux/sched.h.
 };
 
 bool usp_proc_read(struct usp_buffer *text, const char *path_format, ...)
@@ -66,6 +67,7 @@ bool usp_proc_stat(pid_t pid, pid_t tid, struct usp_proc_stat *ret)
 	// Numbered as in proc(5).
 	enum {
 		PPID = 4,
+		FLAGS = 9,
 		MINFLT = 10,
 		MAJFLT = 12,
 		UTIME = 14,
@@ -93,6 +95,7 @@ bool usp_proc_stat(pid_t pid, pid_t tid, struct usp_proc_stat *ret)
 	uint64_t field[STARTSTACK + 1], tick_ns = USP_SECOND / sysconf(_SC_CLK_TCK);
 	for (int i = PPID; i <= STARTSTACK; i++)
 		field[i] = strtoull(next, &next, 10);
+	ret->exiting = field[FLAGS] & PF_EXITING;
 	ret->parent = (pid_t)field[PPID];
 	ret->faults = field[MINFLT] + field[MAJFLT];
 	ret->user_ns = field[UTIME] * tick_ns;

@@ -27,6 +27,7 @@ bool usp_proc_status(pid_t tid, const char *key, long *ret);
 struct usp_proc_stat {
 	char comm[USP_COMM_SIZE];
 	char state; // As ps shows it: R, S, D, T, t, Z...
+	bool exiting; // Its exit may have been reported already, while the state is still R.
 	pid_t parent;
 	uint64_t faults;
 	uint64_t user_ns, kernel_ns; // In steps of 10 ms.
@@ -41,7 +42,7 @@ bool usp_proc_stat(pid_t pid, pid_t tid, struct usp_proc_stat *ret);
 
 static inline bool usp_proc_is_dead(const struct usp_proc_stat *stat)
 {
-	return stat->state == 'Z' || stat->state == 'X';
+	return stat->exiting || stat->state == 'Z' || stat->state == 'X';
 }
 
 struct usp_proc_times {
