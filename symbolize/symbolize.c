@@ -26,7 +26,7 @@ struct debug_info {
 	struct usp_module *module, *file, *shared_file;
 	struct usp_dwarf_names *dwarf;
 	struct usp_symbol_table functions; // Those of `file`, once the module's own have failed.
-	bool functions_loaded;
+	bool dwarf_loaded, functions_loaded;
 };
 
 struct usp_symbolizer {
@@ -59,12 +59,6 @@ static struct debug_info *debug_info_create(const struct usp_debug_dirs *dirs,
 	info->file = usp_debug_file_has(module, "debug_info") ? usp_module_ref(module)
 							      : usp_debug_file_find(dirs, module);
 	info->functions_loaded = !info->file || info->file == module;
-	if (!info->file || !usp_debug_file_has(info->file, "debug_info"))
-		return info;
-	info->shared_file = usp_debug_file_find_shared(dirs, module, info->file);
-	info->dwarf = usp_dwarf_names_create(info->file, info->shared_file);
-	if (!info->dwarf)
-		usp_module_complain(module, "its DWARF is damaged or too large");
 	return info;
 }
 
@@ -157,16 +151,25 @@ static bool list_go_calls(const struct usp_go_table *table, uint64_t elf_vaddr,
 	return true;
 }
 
-// Adds lines and inlined calls to the list, and returns the function's name in a symbol table.
-static const char *consult_debug_info(struct usp_symbolizer *symbolizer, struct usp_module *module,
-				      uint64_t elf_vaddr, const char *name)
+static struct usp_dwarf_names *dwarf_of(struct usp_symbolizer *symbolizer,
+					struct usp_module *module)
 {
 	struct debug_info *info = debug_info_of(symbolizer, module);
-	if (info->dwarf)
-		usp_dwarf_names_find(info->dwarf, &symbolizer->demangler, elf_vaddr,
-				     &symbolizer->list);
-	if (name)
-		return name;
+	if (!info->dwarf_loaded && info->file && usp_debug_file_has(info->file, "debug_info")) {
+		info->shared_file =
+			usp_debug_file_find_shared(&symbolizer->dirs, module, info->file);
+		info->dwarf = usp_dwarf_names_create(info->file, info->shared_file);
+		if (!info->dwarf)
+			usp_module_complain(module, "its DWARF is damaged or too large");
+	}
+	info->dwarf_loaded = true;
+	return info->dwarf;
+}
+
+static const char *name_in_debug_file(struct usp_symbolizer *symbolizer, struct usp_module *module,
+				      uint64_t elf_vaddr)
+{
+	struct debug_info *info = debug_info_of(symbolizer, module);
 	if (!info->functions_loaded)
 		usp_symbol_table_load(&info->functions, module, info->file);
 	info->functions_loaded = true;
@@ -186,14 +189,17 @@ struct usp_symbols usp_symbolize(struct usp_symbolizer *symbolizer, struct usp_m
 	if (list_go_calls(names->go, elf_vaddr, list))
 		return (struct usp_symbols){ list->items, list->count };
 	const char *name = usp_symbol_table_find(&names->stubs, elf_vaddr);
-	if (!name) {
+	struct usp_dwarf_names *dwarf =
+		!name && detail == USP_DETAIL_LINES ? dwarf_of(symbolizer, module) : NULL;
+	if (dwarf)
+		usp_dwarf_names_find(dwarf, &symbolizer->demangler, elf_vaddr, list);
+	if (!name)
 		name = usp_symbol_table_find(&names->functions, elf_vaddr);
-		if (detail == USP_DETAIL_LINES)
-			name = consult_debug_info(symbolizer, module, elf_vaddr, name);
-	}
+	if (!name && detail != USP_DETAIL_NAMES)
+		name = name_in_debug_file(symbolizer, module, elf_vaddr);
 	if (!list->count)
 		*usp_vector_add(list) = (struct usp_symbol){ 0 };
-	// The symbol table has the last word, so that a function has one name at either detail.
+	// The symbol table has the last word, so that a function has one name at every detail.
 	struct usp_symbol *function = &list->items[list->count - 1];
 	if (name) {
 		function->system_name = name;

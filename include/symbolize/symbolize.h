@@ -19,7 +19,8 @@ struct usp_symbols {
 
 enum usp_detail {
 	USP_DETAIL_NAMES, // Symbol tables only: cheap enough while recording.
-	USP_DETAIL_LINES, // Also debug files, lines and inlined calls.
+	USP_DETAIL_SYMBOLS, // Also the symbol tables of debug files.
+	USP_DETAIL_LINES, // Also DWARF: lines and inlined calls.
 };
 
 // Belongs to one thread.
