@@ -119,13 +119,15 @@ static void load_debug_frame(struct usp_cfi *cfi)
 	read_all_entries(cfi->debug_frame);
 }
 
-void usp_cfi_init(struct usp_cfi *cfi, const struct usp_module *module, const struct usp_arch *arch)
+void usp_cfi_init(struct usp_cfi *cfi, const struct usp_module *module, const struct usp_arch *arch,
+		  bool wants_debug_frame)
 {
 	*cfi = (struct usp_cfi){ .arch = arch, .elf = usp_module_open_elf(module) };
 	if (!cfi->elf)
 		return;
 	load_eh_frame(cfi, module);
-	load_debug_frame(cfi);
+	if (wants_debug_frame)
+		load_debug_frame(cfi);
 }
 
 void usp_cfi_deinit(struct usp_cfi *cfi)
@@ -271,7 +273,7 @@ static enum usp_rule_kind translate(struct usp_cfi *cfi, Dwarf_Frame *frame, str
 	if (dwarf_frame_cfa(frame, &row.cfa.ops, &row.cfa.count) != 0 || !row.cfa.count)
 		return USP_RULE_NONE;
 	if (is_signal)
-		rule->flags = USP_RULE_SIGNAL;
+		rule->flags = USP_RULE_SIGNAL | USP_RULE_TRAMPOLINE;
 	if (fill_offsets(cfi->arch, &row, rule))
 		return USP_RULE_OFFSETS;
 	if (cfi->expressions.arena.total_size > EXPRESSIONS_SIZE_MAX)

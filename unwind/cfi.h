@@ -16,8 +16,8 @@ struct usp_cfi {
 };
 
 // Never fails: what cannot be read describes no address.
-void usp_cfi_init(struct usp_cfi *cfi, const struct usp_module *module,
-		  const struct usp_arch *arch);
+void usp_cfi_init(struct usp_cfi *cfi, const struct usp_module *module, const struct usp_arch *arch,
+		  bool wants_debug_frame);
 void usp_cfi_deinit(struct usp_cfi *cfi);
 // The rule for an address inside `fde`. Reads no file.
 struct usp_rule usp_cfi_rule(struct usp_cfi *cfi, const struct usp_fde *fde, uint64_t elf_vaddr);

@@ -1,5 +1,15 @@
 #include "rule.h"
 
+bool usp_rule_equal(const struct usp_rule *a, const struct usp_rule *b)
+{
+	return a->function == b->function && a->kind == b->kind && a->flags == b->flags &&
+	       a->go_switch == b->go_switch && a->cfa_reg == b->cfa_reg &&
+	       a->return_reg == b->return_reg && a->cfa_offset == b->cfa_offset &&
+	       a->return_offset == b->return_offset && a->frame_size == b->frame_size &&
+	       a->saved == b->saved && a->lost == b->lost &&
+	       memcmp(a->slots, b->slots, sizeof(a->slots)) == 0;
+}
+
 bool usp_rule_add_slot(struct usp_rule *rule, unsigned reg, int64_t offset)
 {
 	if (offset % 8 || offset / 8 != (int16_t)(offset / 8))
@@ -7,6 +17,37 @@ bool usp_rule_add_slot(struct usp_rule *rule, unsigned reg, int64_t offset)
 	rule->slots[__builtin_popcount(rule->saved)] = offset / 8;
 	rule->saved |= UINT32_C(1) << reg;
 	return true;
+}
+
+struct usp_rule usp_frame_record_rule(const struct usp_arch *arch)
+{
+	struct usp_rule rule = {
+		.kind = USP_RULE_OFFSETS,
+		.flags = USP_RULE_INFERRED,
+		.cfa_reg = arch->fp_reg,
+		.cfa_offset = 16,
+		.return_reg = USP_REG_COUNT,
+		.return_offset = -8,
+		.lost = arch->callee_saved,
+	};
+	// On arm64 the record may lie anywhere in its frame.
+	if (arch == &usp_arch_arm64)
+		rule.flags |= USP_RULE_LEAST_CFA;
+	usp_rule_add_slot(&rule, arch->fp_reg, -16);
+	return rule;
+}
+
+bool usp_rule_has_frame_record(const struct usp_rule *rule, const struct usp_arch *arch,
+			       int32_t *offset_ret)
+{
+	uint32_t bit = UINT32_C(1) << arch->fp_reg;
+	if (rule->kind != USP_RULE_OFFSETS || !(rule->saved & bit) ||
+	    rule->return_reg != USP_REG_COUNT)
+		return false;
+	int32_t offset = rule->slots[__builtin_popcount(rule->saved & (bit - 1))] * 8;
+	if (offset_ret)
+		*offset_ret = offset;
+	return rule->return_offset == offset + 8;
 }
 
 static void keep_registers(const struct usp_regs *regs, uint32_t mask, struct usp_regs *caller)
@@ -31,9 +72,12 @@ static enum usp_stop apply_offsets(const struct usp_rule *rule,
 				   struct usp_regs *caller)
 {
 	uint64_t cfa;
-	if (!usp_regs_get(input->regs, rule->cfa_reg, &cfa))
+	if (usp_regs_get(input->regs, rule->cfa_reg, &cfa))
+		cfa += rule->cfa_offset;
+	else if (rule->frame_size)
+		cfa = input->regs->value[input->arch->sp_reg] + rule->frame_size;
+	else
 		return USP_STOP_BAD_FRAME;
-	cfa += rule->cfa_offset;
 	keep_registers(input->regs, input->arch->callee_saved & ~rule->lost, caller);
 	usp_regs_set(caller, input->arch->sp_reg, cfa);
 	if (rule->return_reg != USP_REG_COUNT) {

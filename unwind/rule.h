@@ -18,6 +18,23 @@ enum usp_rule_flag {
 	USP_RULE_TRAMPOLINE = 1 << 1,
 	// Worked out from instructions, so the caller counts only if its pc follows a call.
 	USP_RULE_INFERRED = 1 << 2,
+	USP_RULE_FROM_ENTRY = 1 << 3, // Inferred from the start of the function.
+	USP_RULE_AFTER_CLONE = 1 << 4, // A thread starts here if the system call returned 0.
+	USP_RULE_LEAST_CFA = 1 << 5, // The real CFA may be higher.
+	USP_RULE_GO = 1 << 6,
+};
+
+// How a function of Go's runtime comes to run on another stack than its caller's.
+enum usp_go_switch {
+	USP_GO_NO_SWITCH,
+	USP_GO_SYSTEM_STACK,
+	USP_GO_MORE_STACK,
+	USP_GO_SCHEDULER,
+	USP_GO_C_CALL,
+	USP_GO_C_CALLBACK,
+	USP_GO_CLONE,
+	USP_GO_INJECTED, // A signal handler made it look as if its caller had called it.
+	USP_GO_OTHER_STACK,
 };
 
 // Stands for the return address among the registers of a rule.
@@ -37,10 +54,11 @@ struct usp_rule_expressions {
 
 struct usp_rule {
 	uint64_t function; // The ELF address of its start, or 0.
-	uint8_t kind, flags;
+	uint8_t kind, flags, go_switch;
 	uint8_t cfa_reg;
 	uint8_t return_reg; // USP_REG_COUNT if the return address is in the slot below.
 	int32_t cfa_offset, return_offset;
+	int32_t frame_size; // For an inferred rule: from sp to the CFA, if that is fixed; or 0.
 	uint32_t saved, lost; // A bit for each callee-saved register. The others are unchanged.
 	union {
 		// From the CFA, in words, for each bit of `saved` in turn.
@@ -49,9 +67,15 @@ struct usp_rule {
 	};
 };
 
+bool usp_rule_equal(const struct usp_rule *a, const struct usp_rule *b);
 // Notes that `reg`, which is higher than any before it, is saved at an offset from the CFA.
 // False if the offset does not fit a slot.
 bool usp_rule_add_slot(struct usp_rule *rule, unsigned reg, int64_t offset);
+// The rule for a frame whose frame pointer points at its caller's, and at the return address.
+struct usp_rule usp_frame_record_rule(const struct usp_arch *arch);
+// Whether the rule has such a pair, and its offset from the CFA. `offset_ret` may be NULL.
+bool usp_rule_has_frame_record(const struct usp_rule *rule, const struct usp_arch *arch,
+			       int32_t *offset_ret);
 // Finds the caller's registers. Its pc may still be signed.
 enum usp_stop usp_rule_apply(const struct usp_rule *rule, const struct usp_expression_input *input,
 			     struct usp_regs *caller);

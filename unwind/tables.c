@@ -1,19 +1,22 @@
 #include "tables.h"
 
-#include "base/map.h"
 #include "cfi.h"
+#include "go.h"
+#include "infer.h"
+#include "landmarks.h"
 
 #include <pthread.h>
 
 enum {
 	ANSWERS_MAX = 1 << 16, // Then they are forgotten and worked out again.
 	LOCK_TRIES = 200, // Long enough for a thread on another CPU to finish with libdw.
-	ENTRY_CODE_SIZE = 80,
 };
 
 struct tables {
 	const struct usp_module *module;
 	const struct usp_arch *arch;
+	struct usp_go_table *go; // Or NULL.
+	_Atomic(struct usp_entries *) entries; // Found on first use.
 	pthread_mutex_t lock; // For what follows. Never held across I/O or disassembly.
 	struct usp_cfi cfi;
 	// What was too slow to find during a hold: from a query's key to an index in `answers`.
@@ -27,7 +30,9 @@ static struct tables *tables_create(const struct usp_module *module, const struc
 	tables->module = module;
 	tables->arch = arch;
 	pthread_mutex_init(&tables->lock, NULL);
-	usp_cfi_init(&tables->cfi, module, arch);
+	tables->go = usp_go_table_create(module);
+	// Go's .debug_frame says less than its table.
+	usp_cfi_init(&tables->cfi, module, arch, !tables->go);
 	return tables;
 }
 
@@ -37,6 +42,8 @@ static void tables_destroy(void *value)
 	free(tables->answers.items);
 	usp_map_deinit(&tables->answer_indexes);
 	usp_cfi_deinit(&tables->cfi);
+	usp_entries_destroy(tables->entries);
+	usp_go_table_destroy(tables->go);
 	pthread_mutex_destroy(&tables->lock);
 	free(tables);
 }
@@ -94,44 +101,122 @@ static bool recall(const struct tables *tables, struct usp_query query, struct u
 	return entry;
 }
 
+// A rule that knows its function came from that function's own start, and is the one to keep.
 static void remember(struct tables *tables, struct usp_query query, const struct usp_rule *rule)
 {
+	struct usp_rule known;
 	lock(tables, false);
-	if (tables->answers.count == ANSWERS_MAX) {
+	if (tables->answer_indexes.count >= ANSWERS_MAX || tables->answers.count >= ANSWERS_MAX) {
 		usp_map_deinit(&tables->answer_indexes);
 		tables->answer_indexes = (struct usp_map){ 0 };
 		tables->answers.count = 0;
 	}
-	usp_map_put(&tables->answer_indexes, usp_query_key(query))->number = tables->answers.count;
-	*usp_vector_add(&tables->answers) = *rule;
+	if (!recall(tables, query, &known) || !known.function) {
+		size_t count = tables->answers.count;
+		if (!count || !usp_rule_equal(&tables->answers.items[count - 1], rule))
+			*usp_vector_add(&tables->answers) = *rule;
+		usp_map_put(&tables->answer_indexes, usp_query_key(query))->number =
+			tables->answers.count - 1;
+	}
 	pthread_mutex_unlock(&tables->lock);
 }
 
-static bool ask_cfi(struct tables *tables, struct usp_query query, struct usp_rule *ret)
+static const struct usp_fde *fde_for(const struct tables *tables, struct usp_query query)
 {
-	uint64_t address = query.elf_vaddr - !query.interrupted;
-	const struct usp_fde *fde = usp_fde_index_find(&tables->cfi.index, address);
-	if (fde)
-		*ret = usp_cfi_rule(&tables->cfi, fde, address);
-	return fde;
+	return usp_fde_index_find(&tables->cfi.index, query.elf_vaddr - !query.interrupted);
 }
 
-bool usp_tables_answer(struct usp_module *module, struct usp_query query, bool in_hold,
-		       struct usp_rule *ret)
+// Needs the lock. False if the frame may be a trampoline's, which only its code can tell: its pc is
+// the start of a function, or its rule is one that arm64 kernels have had wrong.
+static bool ask_cfi(struct tables *tables, struct usp_query query, struct usp_rule *ret)
+{
+	const struct usp_fde *fde = fde_for(tables, query);
+	*ret = usp_cfi_rule(&tables->cfi, fde, query.elf_vaddr - !query.interrupted);
+	return query.elf_vaddr != fde->start + fde->size &&
+	       !(ret->flags & USP_RULE_SIGNAL && tables->arch == &usp_arch_arm64);
+}
+
+static const struct usp_entries *entries_of(struct tables *tables)
+{
+	struct usp_entries *known = tables->entries;
+	if (known)
+		return known;
+	struct usp_entries *found = usp_entries_create(tables->module, &tables->cfi.index);
+	if (atomic_compare_exchange_strong(&tables->entries, &known, found))
+		return found;
+	usp_entries_destroy(found);
+	return known;
+}
+
+struct inference {
+	struct tables *tables;
+	struct usp_query query;
+	struct usp_rule *answer;
+};
+
+static void put_inferred(void *context, uint64_t pc, bool interrupted, const struct usp_rule *rule)
+{
+	struct inference *inference = context;
+	if (pc == inference->query.elf_vaddr && interrupted == inference->query.interrupted)
+		*inference->answer = *rule;
+	else
+		remember(inference->tables, (struct usp_query){ pc, interrupted, USP_ASK_CODE },
+			 rule);
+}
+
+static void read_code(struct tables *tables, struct usp_query query, struct usp_flow_graph *graph,
+		      struct usp_rule *answer)
+{
+	struct usp_module_text text;
+	uint64_t pc = query.elf_vaddr;
+	usp_module_text_init(&text, tables->module, &tables->cfi.index);
+	if (query.question == USP_ASK_CODE) {
+		struct inference inference = { tables, query, answer };
+		text.entries = entries_of(tables);
+		usp_infer(graph, &text, pc, query.interrupted,
+			  &(struct usp_rule_sink){ put_inferred, &inference });
+	} else if (query.question == USP_ASK_RETURNS_HERE && usp_follows_call(&text.text, pc)) {
+		answer->kind = USP_RULE_OFFSETS;
+	} else {
+		usp_landmark_rule(&graph->decoder, &text.text, pc, query.interrupted, answer);
+	}
+}
+
+// The answers that need no lock.
+static bool answer_at_once(const struct tables *tables, struct usp_query query,
+			   struct usp_rule *ret)
+{
+	if (query.question == USP_ASK_CODE)
+		return false;
+	bool is_go = tables->go &&
+		     usp_go_rule(tables->go, tables->arch, query.elf_vaddr, query.interrupted, ret);
+	if (query.question == USP_ASK_TABLES)
+		return is_go || !fde_for(tables, query);
+	// A goroutine's first function returns to goexit, which never called it.
+	if (is_go && ret->kind == USP_RULE_ROOT)
+		return true;
+	*ret = (struct usp_rule){ .kind = USP_RULE_NONE };
+	return false;
+}
+
+bool usp_tables_answer(struct usp_module *module, struct usp_query query,
+		       struct usp_flow_graph *graph, struct usp_rule *ret)
 {
 	*ret = (struct usp_rule){ .kind = USP_RULE_NONE };
 	if (!arch_of(module))
 		return true;
 	struct tables *tables =
-		in_hold ? usp_module_slot(module, USP_MODULE_SLOT_UNWIND) : load(module);
-	if (!tables || !lock(tables, in_hold))
+		graph ? load(module) : usp_module_slot(module, USP_MODULE_SLOT_UNWIND);
+	if (tables && answer_at_once(tables, query, ret))
+		return true;
+	if (!tables || !lock(tables, !graph))
 		return false;
-	bool found = recall(tables, query, ret) || ask_cfi(tables, query, ret);
+	bool found = recall(tables, query, ret) ||
+		     (query.question == USP_ASK_TABLES && ask_cfi(tables, query, ret));
 	pthread_mutex_unlock(&tables->lock);
-	if (found || in_hold)
+	if (found || !graph)
 		return found;
-	if (query.elf_vaddr - module->entry_elf_vaddr < ENTRY_CODE_SIZE)
-		ret->kind = USP_RULE_ROOT;
+	read_code(tables, query, graph, ret);
 	remember(tables, query, ret);
 	return true;
 }

@@ -30,10 +30,11 @@ const char *usp_stop_text(enum usp_stop stop);
 struct usp_frame {
 	uint64_t pc, sp;
 	uint64_t cfa; // The caller's sp; 0 in the last frame if unknown.
-	uint64_t function; // The target address at which its FDE starts, or 0.
+	uint64_t function; // The target address at which its FDE or function starts, or 0.
 	const struct usp_mapping *mapping; // In the walk's snapshot, or NULL.
 	bool interrupted; // `pc` is the instruction being run, and no return address.
 	bool late; // Finding this frame, or one before it, took a late read.
+	bool sp_is_least; // A frame pointer led here on arm64, so the real `sp` may be higher.
 };
 
 // An address inside the instruction being run: a call may be the last of its function.

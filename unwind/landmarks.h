@@ -1,0 +1,12 @@
+// Short pieces of code that are known by their bytes: where signals return and threads start.
+#pragma once
+
+#include "flow.h"
+
+// Whether a call ends at this address.
+bool usp_follows_call(struct usp_text *text, uint64_t addr);
+// The rule for a frame in a trampoline or at the start of a thread. False for other code.
+bool usp_landmark_rule(struct usp_decoder *decoder, struct usp_text *text, uint64_t pc,
+		       bool interrupted, struct usp_rule *ret);
+// Whether the instruction before this address is a clone system call.
+bool usp_follows_clone(struct usp_text *text, uint64_t addr);
