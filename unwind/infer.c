@@ -264,7 +264,9 @@ void usp_infer(struct usp_flow_graph *graph, struct usp_module_text *text, uint6
 	       bool interrupted, const struct usp_rule_sink *sink)
 {
 	struct usp_rule rule = { .function = text->module->entry_elf_vaddr, .kind = USP_RULE_ROOT };
-	if (in_entry_code(graph, text, pc - !interrupted) ||
+	const struct usp_fde *fde = usp_fde_index_find(text->fdes, pc - !interrupted);
+	if ((fde && usp_starts_context(&text->text, fde->start)) ||
+	    in_entry_code(graph, text, pc - !interrupted) ||
 	    usp_landmark_rule(&graph->decoder, &text->text, pc, interrupted, &rule)) {
 		sink->put(sink->context, pc, interrupted, &rule);
 	} else if (interrupted && usp_follows_clone(&text->text, pc)) {

@@ -128,14 +128,18 @@ static bool in_sigreturn(struct usp_text *text, uint64_t pc, bool interrupted)
 		(ENDS_AT(text, sigreturns, pc + call_size) || ENDS_AT(text, sigreturns, pc)));
 }
 
+bool usp_starts_context(struct usp_text *text, uint64_t addr)
+{
+	return STARTS_AT(text, context_starts, addr) && text->starts_function(text, addr);
+}
+
 bool usp_landmark_rule(struct usp_decoder *decoder, struct usp_text *text, uint64_t pc,
 		       bool interrupted, struct usp_rule *ret)
 {
 	if (in_sigreturn(text, pc, interrupted)) {
 		*ret = (struct usp_rule){ .kind = USP_RULE_SIGRETURN,
 					  .flags = USP_RULE_SIGNAL | USP_RULE_TRAMPOLINE };
-	} else if (!interrupted && STARTS_AT(text, context_starts, pc) && text->starts_function &&
-		   text->starts_function(text, pc)) {
+	} else if (!interrupted && usp_starts_context(text, pc)) {
 		*ret = (struct usp_rule){ .function = pc,
 					  .kind = USP_RULE_ROOT,
 					  .flags = USP_RULE_TRAMPOLINE };

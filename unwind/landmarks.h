@@ -8,5 +8,7 @@ bool usp_follows_call(struct usp_text *text, uint64_t addr);
 // The rule for a frame in a trampoline or at the start of a thread. False for other code.
 bool usp_landmark_rule(struct usp_decoder *decoder, struct usp_text *text, uint64_t pc,
 		       bool interrupted, struct usp_rule *ret);
+// Whether the function that starts here is the one at the root of a makecontext stack.
+bool usp_starts_context(struct usp_text *text, uint64_t addr);
 // Whether the instruction before this address is a clone system call.
 bool usp_follows_clone(struct usp_text *text, uint64_t addr);

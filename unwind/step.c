@@ -152,12 +152,12 @@ static bool hook_wants(const struct usp_step_hook *hook, const struct usp_mappin
 	return false;
 }
 
-static bool ask_hook(struct usp_walker *walker, enum usp_stop *ret)
+static bool ask_hook(struct usp_walker *walker, const struct usp_step_hook *hook,
+		     enum usp_stop *ret)
 {
 	const struct usp_unwind_request *request = walker->request;
 	*walker->caller = *walker->regs;
-	switch (request->hook->step(request->hook->context, walker->walk, request->memory,
-				    walker->caller)) {
+	switch (hook->step(hook->context, walker->walk, request->memory, walker->caller)) {
 	case USP_STEP_CALLER:
 		walker->caller->pc &= walker->pc_mask;
 		walker->rule_flags = 0;
@@ -230,6 +230,19 @@ static enum usp_stop step_outside_files(struct usp_walker *walker)
 	return apply(walker, &rule);
 }
 
+static enum usp_stop ask_last_resort(struct usp_walker *walker, enum usp_stop failure)
+{
+	const struct usp_unwind_request *request = walker->request;
+	enum usp_stop stop;
+	if (!request->last_resort || !ask_hook(walker, request->last_resort, &stop))
+		return failure;
+	if (stop == USP_GO_ON &&
+	    walker->caller->value[request->arch->sp_reg] >= usp_walker_frame(walker)->sp &&
+	    confirm_caller(walker) == USP_GO_ON)
+		return USP_GO_ON;
+	return stop == USP_STOP_ROOT ? stop : failure;
+}
+
 enum usp_stop usp_walker_step(struct usp_walker *walker)
 {
 	const struct usp_mapping *mapping = usp_walker_frame(walker)->mapping;
@@ -238,7 +251,11 @@ enum usp_stop usp_walker_step(struct usp_walker *walker)
 	walker->lacked_frame_record = false;
 	if (has_file(walker, mapping) && !(rule = ask_about_frame(walker, USP_ASK_TABLES)))
 		return USP_STOP_DEFERRED;
-	if (hook_wants(walker->request->hook, mapping) && ask_hook(walker, &stop))
+	if (hook_wants(walker->request->hook, mapping) &&
+	    ask_hook(walker, walker->request->hook, &stop))
 		return stop;
-	return rule ? step_in_file(walker, rule) : step_outside_files(walker);
+	stop = rule ? step_in_file(walker, rule) : step_outside_files(walker);
+	return stop == USP_STOP_NO_RULE || stop == USP_STOP_BAD_FRAME
+		       ? ask_last_resort(walker, stop)
+		       : stop;
 }

@@ -90,6 +90,9 @@ struct usp_unwind_request {
 	struct usp_memory *memory;
 	enum usp_unwind_method method;
 	const struct usp_step_hook *hook; // Or NULL.
+	// Or NULL. Asked, whatever the module, where the walk would end with USP_STOP_NO_RULE or
+	// USP_STOP_BAD_FRAME. Its caller counts only if it is further up and its pc follows a call.
+	const struct usp_step_hook *last_resort;
 	// A thread is held: wait for no lock, load no table, and stop with USP_STOP_DEFERRED at a
 	// rule that would take more than microseconds to find.
 	bool in_hold;
