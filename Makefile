@@ -22,10 +22,8 @@ CFLAGS ?= -O2 -g
 LIBRARIES := libdw libelf liburing libunwind-ptrace libunwind-generic capstone zlib liblzma libzstd
 # A runtime is a folder of interp/ whose runtime.c defines usp_runtime_FOLDER.
 RUNTIME_SOURCES := $(sort $(wildcard interp/*/runtime.c))
-COMMAND_SOURCES := $(wildcard $(patsubst %,tools/%.c,record report diff dump top doctor))
 ALL_CPPFLAGS = -D_GNU_SOURCE -DUSP_VERSION='"$(VERSION)"' -Iinclude -I$(BUILD)/generated \
-	-D'USP_RUNTIMES(X)=$(patsubst interp/%/runtime.c,X(%),$(RUNTIME_SOURCES))' \
-	-D'USP_COMMANDS(X)=$(patsubst tools/%.c,X(%),$(COMMAND_SOURCES))' $(CPPFLAGS)
+	-D'USP_RUNTIMES(X)=$(patsubst interp/%/runtime.c,X(%),$(RUNTIME_SOURCES))' $(CPPFLAGS)
 ALL_CFLAGS = -std=gnu17 -pthread -Wall -Wextra -Wshadow -Wmissing-prototypes $(WERROR) \
 	$(TARGET_FLAGS) $(CFLAGS)
 # Expanded late, so that `make deps` can install the libraries first.
@@ -54,7 +52,6 @@ $(BUILD)/%.o: %.c | $(AFTER_DEPS)
 	$(CC) $(ALL_CPPFLAGS) $(ALL_CFLAGS) -MMD -MP -c -o $@ $<
 
 $(BUILD)/interp/detect.o: $(RUNTIME_SOURCES)
-$(BUILD)/tools/main.o: $(COMMAND_SOURCES)
 
 clean:
 	rm -rf $(BUILD)

@@ -17,6 +17,8 @@ enum {
 	MAX_WORKERS = 8
 };
 
+const char *const usp_hold_names[] = { "preempt", "ptrace", "none", NULL };
+
 struct cpu_time {
 	uint64_t user_ns, kernel_ns;
 };

@@ -1,12 +1,15 @@
 #include "command.h"
 
 #include "base/buffer.h"
+#include "base/clock.h"
 
 #include <errno.h>
+#include <signal.h>
 
 enum {
 	MAX_WORD_SIZE = 64,
-	MAX_OPTIONS = 64
+	MAX_OPTIONS = 64,
+	MAX_SECONDS = 1000000000
 };
 
 // Insertions, deletions, replacements and swaps of neighbours.
@@ -121,6 +124,12 @@ double usp_parse_number(const struct usp_command *command, const char *option, c
 	return value;
 }
 
+uint64_t usp_parse_seconds(const struct usp_command *command, const char *option, const char *text,
+			   double min)
+{
+	return (uint64_t)(usp_parse_number(command, option, text, min, MAX_SECONDS) * USP_SECOND);
+}
+
 int usp_parse_choice(const struct usp_command *command, const char *option, const char *text,
 		     const char *const *choices)
 {
@@ -135,4 +144,13 @@ int usp_parse_choice(const struct usp_command *command, const char *option, cons
 				  choices[i]);
 	}
 	usp_usage_error(command, "%s takes %s, not '%s'", option, usp_buffer_text(&list), text);
+}
+
+void usp_block_child_signal(void)
+{
+	sigset_t signals;
+	sigemptyset(&signals);
+	sigaddset(&signals, SIGCHLD);
+	sigprocmask(SIG_BLOCK, &signals, NULL);
+	signal(SIGCHLD, SIG_DFL);
 }

@@ -20,6 +20,9 @@ struct usp_command {
 	int (*run)(int argc, char **argv); // argv[0] is the name. Returns the exit status.
 };
 
+extern const struct usp_command usp_command_record, usp_command_report, usp_command_diff,
+	usp_command_dump, usp_command_top, usp_command_doctor;
+
 // getopt_long for a command. It answers --help, and exits on an option that is unknown (with a
 // suggestion) or lacks its value.
 int usp_next_option(const struct usp_command *command, int argc, char **argv);
@@ -31,11 +34,17 @@ long usp_parse_integer(const struct usp_command *command, const char *option, co
 		       long min, long max);
 double usp_parse_number(const struct usp_command *command, const char *option, const char *text,
 			double min, double max);
+// Returns nanoseconds.
+uint64_t usp_parse_seconds(const struct usp_command *command, const char *option, const char *text,
+			   double min);
 // `choices` ends with NULL. Returns the index.
 int usp_parse_choice(const struct usp_command *command, const char *option, const char *text,
 		     const char *const *choices);
 // "; did you mean 'x'?" if a candidate is near what was typed, or else "". The caller frees it.
 char *usp_suggest(const char *typed, const char *const *candidates, size_t count);
+
+// What a session and a dump ask of their caller. Call it before any thread starts.
+void usp_block_child_signal(void);
 
 // Prints and destroys the error. Returns USP_EXIT_ERROR.
 int usp_fail(struct usp_error *error);
@@ -43,5 +52,6 @@ int usp_fail(struct usp_error *error);
 void usp_say(const char *message);
 // Replaces the status line on stderr, if that is a terminal; "" removes it. Any thread.
 void usp_status(const char *text);
+bool usp_is_capable_terminal(FILE *stream);
 // Whether the stream is a terminal on which the user allows colour.
 bool usp_use_colour(FILE *stream);

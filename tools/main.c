@@ -2,10 +2,15 @@
 
 #include <errno.h>
 
-#define DECLARE(name) extern const struct usp_command usp_command_##name;
-#define ADDRESS(name) &usp_command_##name,
-USP_COMMANDS(DECLARE)
-static const struct usp_command *const commands[] = { USP_COMMANDS(ADDRESS) NULL };
+static const struct usp_command *const commands[] = {
+	&usp_command_record,
+	&usp_command_report,
+	&usp_command_diff,
+	&usp_command_dump,
+	&usp_command_top,
+	&usp_command_doctor,
+	NULL,
+};
 
 static void print_help(FILE *stream)
 {

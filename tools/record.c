@@ -2,7 +2,9 @@
 #include "record.h"
 
 #include "base/clock.h"
+#include "collector/host.h"
 #include "launch.h"
+#include "table.h"
 
 #include <errno.h>
 #include <malloc.h>
@@ -51,12 +53,9 @@ static struct usp_error *catch_signals(struct recording *recording)
 	recording->signal_fd = signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
 	if (recording->signal_fd < 0)
 		return usp_error_os(errno, "cannot watch for signals");
-	sigaddset(&signals, SIGCHLD);
 	sigprocmask(SIG_BLOCK, &signals, NULL);
-	signal(SIGCHLD, SIG_DFL);
-	// A failed write is then an error that can be reported.
-	signal(SIGPIPE, SIG_IGN);
-	signal(SIGXFSZ, SIG_IGN);
+	usp_block_child_signal();
+	usp_ignore_write_signals();
 	return NULL;
 }
 
@@ -199,6 +198,7 @@ static struct usp_error *prepare(struct recording *recording, int argc, char **a
 	struct usp_error *error = usp_record_options_init(options, argc, argv);
 	if (error)
 		return error;
+	usp_host_avoid_fatal_calls();
 	if (options->command) {
 		if ((error = usp_launch_init(&recording->launch, options->command)))
 			return error;

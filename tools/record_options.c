@@ -1,17 +1,8 @@
-#include "base/clock.h"
 #include "profile/output.h"
 #include "record.h"
 #include "target/proc.h"
 
 #include <limits.h>
-
-enum {
-	COMMAND_RATE_HZ = 999,
-	ATTACH_RATE_HZ = 99,
-	MAX_RATE_HZ = 50000,
-	MAX_DEPTH = 1 << 20,
-	MAX_SECONDS = 1000000000,
-};
 
 enum {
 	FLAG_CGROUP = 256,
@@ -96,11 +87,6 @@ const struct usp_command usp_command_record = {
 
 static const struct usp_command *const self = &usp_command_record;
 
-static uint64_t parse_seconds(const char *option, const char *text, double min)
-{
-	return (uint64_t)(usp_parse_number(self, option, text, min, MAX_SECONDS) * USP_SECOND);
-}
-
 // Returns the value, and the key through `key_ret`.
 static const char *split_pair(struct usp_record_options *options, const char *option,
 			      const char *text, const char **key_ret)
@@ -157,7 +143,6 @@ static void set_target(struct usp_record_options *options, enum usp_target_kind 
 
 static void parse_option(struct usp_record_options *options, int option, int *target_count)
 {
-	static const char *const holds[] = { "preempt", "ptrace", "none", NULL };
 	static const char *const methods[] = { "auto", "dwarf", "fp", NULL };
 	struct usp_session_options *session = &options->session;
 	const char *key, *value;
@@ -177,16 +162,16 @@ static void parse_option(struct usp_record_options *options, int option, int *ta
 		session->cgroup_path = optarg;
 		break;
 	case 'F':
-		session->rate_hz = usp_parse_integer(self, "-F", optarg, 1, MAX_RATE_HZ);
+		session->rate_hz = usp_parse_integer(self, "-F", optarg, 1, USP_MAX_RATE_HZ);
 		break;
 	case 'd':
-		options->duration_ns = parse_seconds("-d", optarg, 0.001);
+		options->duration_ns = usp_parse_seconds(self, "-d", optarg, 0.001);
 		break;
 	case 'e':
 		session->event = parse_event(optarg);
 		break;
 	case FLAG_HOLD:
-		session->hold = usp_parse_choice(self, "--hold", optarg, holds);
+		session->hold = usp_parse_choice(self, "--hold", optarg, usp_hold_names);
 		break;
 	case FLAG_UNWIND:
 		session->profile.stacks.method =
@@ -194,7 +179,7 @@ static void parse_option(struct usp_record_options *options, int option, int *ta
 		break;
 	case FLAG_MAX_DEPTH:
 		session->profile.stacks.max_depth =
-			usp_parse_integer(self, "--max-depth", optarg, 1, MAX_DEPTH);
+			usp_parse_integer(self, "--max-depth", optarg, 1, USP_MAX_MAX_DEPTH);
 		break;
 	case FLAG_WALL:
 		session->profile.wall = true;
@@ -208,7 +193,7 @@ static void parse_option(struct usp_record_options *options, int option, int *ta
 		add_rule(options, option == FLAG_KEEP, optarg);
 		break;
 	case FLAG_EVERY:
-		options->every_ns = parse_seconds("--every", optarg, 1);
+		options->every_ns = usp_parse_seconds(self, "--every", optarg, 1);
 		break;
 	default:
 		*usp_vector_add(&options->debug_dirs) = optarg;
@@ -314,7 +299,7 @@ struct usp_error *usp_record_options_init(struct usp_record_options *options, in
 				"nothing to record: give a command after --, or -p PID, -a or "
 				"--cgroup PATH");
 	if (!session->rate_hz)
-		session->rate_hz = options->command ? COMMAND_RATE_HZ : ATTACH_RATE_HZ;
+		session->rate_hz = options->command ? USP_COMMAND_RATE_HZ : USP_ATTACH_RATE_HZ;
 	check_combination(options);
 	settle_outputs(options);
 

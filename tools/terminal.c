@@ -10,7 +10,7 @@
 static pthread_mutex_t stderr_lock = PTHREAD_MUTEX_INITIALIZER;
 static bool status_shown; // Under stderr_lock.
 
-static bool is_capable_terminal(FILE *stream)
+bool usp_is_capable_terminal(FILE *stream)
 {
 	const char *kind = getenv("TERM");
 	return isatty(fileno(stream)) && kind && strcmp(kind, "dumb") != 0;
@@ -19,7 +19,7 @@ static bool is_capable_terminal(FILE *stream)
 bool usp_use_colour(FILE *stream)
 {
 	const char *refusal = getenv("NO_COLOR");
-	return is_capable_terminal(stream) && !(refusal && *refusal);
+	return usp_is_capable_terminal(stream) && !(refusal && *refusal);
 }
 
 static void replace_status(const char *text, bool is_status)
@@ -42,7 +42,7 @@ void usp_say(const char *message)
 void usp_status(const char *text)
 {
 	// A job in the background must not draw over the one in front.
-	if (!is_capable_terminal(stderr) || tcgetpgrp(STDERR_FILENO) != getpgrp())
+	if (!usp_is_capable_terminal(stderr) || tcgetpgrp(STDERR_FILENO) != getpgrp())
 		return;
 	USP_CLEANUP(usp_buffer_deinit) struct usp_buffer line = { 0 };
 	usp_append_printable(&line, text);

@@ -8,6 +8,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <sched.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -92,6 +93,16 @@ static struct perf_event_attr sideband_attr(void)
 static int try_on_ourselves(const struct perf_event_attr *attr)
 {
 	USP_CLEANUP(usp_closep) int fd = open_event(attr, 0, -1, 0);
+	return fd < 0 ? errno : 0;
+}
+
+int usp_perf_events_try(const struct usp_event *event, pid_t tid, bool with_kernel)
+{
+	struct perf_event_attr attr = dummy_attr();
+	attr.type = event->type;
+	attr.config = event->config;
+	attr.exclude_kernel = !with_kernel;
+	USP_CLEANUP(usp_closep) int fd = open_event(&attr, tid, tid < 0 ? sched_getcpu() : -1, 0);
 	return fd < 0 ? errno : 0;
 }
 
@@ -183,6 +194,7 @@ struct usp_error *usp_perf_events_init(struct usp_perf_events *events,
 					  "-l' or kernel.perf_event_mlock_kb)");
 	if (code)
 		return usp_error_os(code, "cannot set up perf rings");
+	events->cramped = sizes.cramped;
 	if (sizes.cramped)
 		usp_notice(
 			"locked memory is short: rings of %zu KiB and stack slices of %zu KiB; more "

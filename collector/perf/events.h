@@ -18,7 +18,12 @@ struct usp_perf_events {
 	struct usp_ids sample_fds, sideband_fds;
 	// A thread born during the attach may have inherited events as well as its own.
 	bool may_double;
+	bool cramped; // Locked memory is short.
 };
+
+// Opens the event and closes it again. `tid` is 0 for ourselves and -1 for a whole CPU. Returns 0
+// or an errno.
+int usp_perf_events_try(const struct usp_event *event, pid_t tid, bool with_kernel);
 
 // Finds out what the kernel allows, and maps the rings. The calling thread owns them, and must
 // outlive them. An error has an os_code where the host refused.

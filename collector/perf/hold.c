@@ -48,6 +48,14 @@ void usp_ask_to_preempt(void)
 		syscall(SYS_sched_setattr, 0, &wish, 0);
 }
 
+bool usp_hold_has_short_slice(void)
+{
+	struct scheduling granted;
+	return !usp_feature_disabled("slice_hint") &&
+	       syscall(SYS_sched_getattr, 0, &granted, sizeof(granted), 0) == 0 &&
+	       granted.runtime_ns == SLICE_HINT_NS;
+}
+
 enum usp_grip usp_hold_take_cpu(int cpu)
 {
 	if (!usp_pin_to_cpu(cpu)) {

@@ -14,6 +14,8 @@ bool usp_pin_to_cpu(int cpu);
 enum usp_grip usp_hold_take_cpu(int cpu);
 // Asks the scheduler to let the calling thread preempt others when it wakes.
 void usp_ask_to_preempt(void);
+// Whether the scheduler has taken that wish.
+bool usp_hold_has_short_slice(void);
 
 enum {
 	USP_PROMPTNESS_WINDOW = 64

@@ -19,6 +19,15 @@ enum usp_hold_mode {
 	USP_HOLD_NONE,
 };
 
+// In that order, then NULL.
+extern const char *const usp_hold_names[];
+
+enum {
+	USP_COMMAND_RATE_HZ = 999,
+	USP_ATTACH_RATE_HZ = 99,
+	USP_MAX_RATE_HZ = 50000
+};
+
 struct usp_event {
 	const char *name;
 	uint32_t type; // PERF_TYPE_*.

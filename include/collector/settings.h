@@ -7,7 +7,8 @@
 #include <regex.h>
 
 enum {
-	USP_DEFAULT_MAX_DEPTH = 4096
+	USP_DEFAULT_MAX_DEPTH = 4096,
+	USP_MAX_MAX_DEPTH = 1 << 20
 };
 
 struct usp_stack_settings {
