@@ -21,8 +21,6 @@ enum {
 	MAX_PERCENT = 1000000,
 };
 
-extern const struct usp_command usp_command_diff;
-
 struct options {
 	struct usp_input_options input;
 	bool json, relative, has_top, has_limit;

@@ -20,8 +20,6 @@ enum {
 	DEFAULT_GROUP_TOP = 5,
 };
 
-extern const struct usp_command usp_command_report;
-
 struct report {
 	struct usp_input_options input;
 	struct usp_report_table table;
