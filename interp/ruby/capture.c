@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/cursor.h"
+#include "jit.h"
 #include "root.h"
 #include "thread.h"
 
@@ -12,7 +13,9 @@ enum {
 
 // What the native frames say about a thread.
 struct signs {
-	bool in_interpreter, in_ruby_code, in_compiled_code;
+	bool in_interpreter, in_ruby_code;
+	const struct usp_frame
+		*compiled; // The innermost, inside the innermost rb_vm_exec. Or NULL.
 };
 
 static struct signs read_signs(const struct usp_ruby *ruby, const struct usp_walk *walk)
@@ -20,7 +23,8 @@ static struct signs read_signs(const struct usp_ruby *ruby, const struct usp_wal
 	struct signs signs = { 0 };
 	for (size_t i = 0; i < walk->count && !signs.in_ruby_code; i++) {
 		const struct usp_frame *frame = &walk->frames[i];
-		signs.in_compiled_code |= usp_ruby_is_anonymous(frame);
+		if (!signs.compiled && usp_ruby_is_anonymous(frame))
+			signs.compiled = frame;
 		signs.in_interpreter |= usp_ruby_in_interpreter(ruby, frame);
 		signs.in_ruby_code = usp_ruby_frame_in(ruby, frame, &ruby->facts->binary.exec);
 	}
@@ -69,7 +73,7 @@ static bool read_control(struct usp_memory *memory, struct usp_cursor frame,
 }
 
 static bool copy_frames(struct usp_ruby *ruby, struct usp_hold *hold,
-			const struct usp_ruby_thread *thread)
+			const struct usp_ruby_thread *thread, const struct usp_frame *compiled)
 {
 	size_t frame_size = ruby->facts->layout->frame_size;
 	size_t depth = (thread->frames_end - thread->top_frame) / frame_size;
@@ -105,6 +109,8 @@ static bool copy_frames(struct usp_ruby *ruby, struct usp_hold *hold,
 	capture->truncated = done < depth;
 	if (!capture->truncated && (control.flags & USP_RUBY_KIND_MASK) != USP_RUBY_KIND_DUMMY)
 		return false;
+	capture->call_stored_pc = compiled && !capture->in_c &&
+				  usp_ruby_call_stores_pc(hold->arch, compiled, hold->memory);
 	hold->capture->size = sizeof(*capture) + shown * sizeof(capture->frames[0]);
 	return usp_ruby_identify(ruby, hold, thread->epoch, capture->frames, shown);
 }
@@ -146,13 +152,13 @@ enum usp_capture usp_ruby_capture(void *state, struct usp_hold *hold)
 	}
 	// YJIT writes its perf map before it runs any code.
 	enum usp_ruby_perf_map unasked = USP_RUBY_PERF_MAP_UNASKED;
-	if (signs.in_compiled_code && signs.in_ruby_code && ruby->perf_map == unasked &&
+	if (signs.compiled && signs.in_ruby_code && ruby->perf_map == unasked &&
 	    atomic_compare_exchange_strong(&ruby->perf_map, &unasked, USP_RUBY_PERF_MAP_ABSENT))
 		hold->wants_prepare = true;
 
 	struct usp_ruby_thread thread;
 	bool found = usp_ruby_find_thread(ruby, hold, expected, &thread);
-	bool copied = found && copy_frames(ruby, hold, &thread);
+	bool copied = found && copy_frames(ruby, hold, &thread, signs.compiled);
 	if (signs.in_ruby_code)
 		judge_layout(ruby, copied);
 	return copied ? USP_CAPTURE_FRAMES : found ? USP_CAPTURE_DOUBT : failure;

@@ -10,6 +10,7 @@ struct usp_ruby_frame {
 
 struct usp_ruby_capture {
 	const char *thread_name;
+	bool call_stored_pc; // The innermost frame is compiled, and stored its pc for a call to C.
 	bool collecting;
 	bool truncated;
 	bool rooted; // The native walk is whole, though it did not end as such.

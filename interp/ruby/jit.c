@@ -1,6 +1,6 @@
 // Unwinds through the code of YJIT and ZJIT, which has no call frame information. Each rule must
 // lead to a return address that follows one of the interpreter's own indirect calls.
-#include "state.h"
+#include "jit.h"
 
 enum {
 	// YJIT's entry on x86_64 pushes r13, r12 and rbx. Around a call it may push more.
@@ -13,6 +13,7 @@ enum {
 	MAX_FRAME_BYTES = 65536,
 	MAX_VM_STACK_BYTES = 1 << 30,
 	CODE_REGION_BYTES = 256 << 20,
+	CALL_SETUP_BYTES = 96,
 };
 
 enum site {
@@ -181,4 +182,44 @@ enum usp_step usp_ruby_step_compiled(struct usp_ruby *ruby, const struct usp_fra
 {
 	const struct step step = { ruby, frame, memory, regs };
 	return ruby->attachment.arch->machine == EM_X86_64 ? step_x86_64(&step) : step_arm64(&step);
+}
+
+// Looks back from a call for a store to [r13], as far as any byte that may be another call or a
+// jump. Instructions cannot be told apart backwards, so some stores are missed.
+static bool stores_pc_x86_64(const uint8_t code[CALL_SETUP_BYTES])
+{
+	const size_t near_call = 5, far_call = 12; // movabs rax, and call rax.
+	bool near = code[CALL_SETUP_BYTES - near_call] == 0xe8;
+	for (size_t i = CALL_SETUP_BYTES - (near ? near_call : far_call); i-- > 3;) {
+		if ((code[i - 3] & 0xfb) == 0x49 && (code[i - 2] == 0x89 || code[i - 2] == 0xc7) &&
+		    (code[i - 1] & 0xc7) == 0x45 && code[i] == 0)
+			return true;
+		bool indirect = code[i - 1] == 0xff && code[i] >= 0xd0 && code[i] < 0xe8;
+		if (code[i] == 0xe8 || code[i] == 0xe9 || indirect)
+			break;
+	}
+	return false;
+}
+
+static bool stores_pc_arm64(const uint8_t code[CALL_SETUP_BYTES])
+{
+	for (size_t end = CALL_SETUP_BYTES - 4; end; end -= 4) {
+		uint32_t instruction;
+		memcpy(&instruction, code + end - 4, sizeof(instruction));
+		if ((instruction & 0xfeffffe0) == 0xf8000260) // str or stur to [x19].
+			return true;
+		// b and bl; br, blr and ret.
+		if ((instruction & 0x7c000000) == 0x14000000 || instruction >> 24 == 0xd6)
+			break;
+	}
+	return false;
+}
+
+bool usp_ruby_call_stores_pc(const struct usp_arch *arch, const struct usp_frame *frame,
+			     struct usp_memory *memory)
+{
+	uint8_t code[CALL_SETUP_BYTES];
+	return !frame->interrupted &&
+	       usp_memory_read(memory, frame->pc - sizeof(code), code, sizeof(code)) &&
+	       (arch->machine == EM_X86_64 ? stores_pc_x86_64(code) : stores_pc_arm64(code));
 }

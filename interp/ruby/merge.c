@@ -157,15 +157,20 @@ static size_t place_c_method(const struct pairing *pairing, size_t index, struct
 	return span->outer;
 }
 
-// The pc is past the instruction being run. Compiled code stores it only before a call that needs
-// it, as one that allocates does.
+// Of the innermost frame, when compiled code runs it. What can allocate or run Ruby needs the pc.
+static bool has_stored_pc(const struct pairing *pairing)
+{
+	const struct usp_ruby_capture *capture = pairing->capture;
+	return capture->in_c || capture->collecting || capture->call_stored_pc;
+}
+
+// The pc is past the instruction being run.
 static bool find_line(const struct pairing *pairing, size_t index, bool maybe_compiled,
 		      uint32_t *ret)
 {
 	const struct usp_ruby_frame *frame = &pairing->capture->frames[index];
-	bool innermost = index == 0 && !pairing->capture->in_c;
 	*ret = 0;
-	if (innermost && maybe_compiled && !pairing->capture->collecting)
+	if (index == 0 && maybe_compiled && !has_stored_pc(pairing))
 		return true;
 	if (!usp_ruby_pc_is_inside(frame))
 		return maybe_compiled;

@@ -1,6 +1,7 @@
 // CRuby 3.1 to 4.0: recognising it, and the lifetimes of what is known about it.
 #include "base/error.h"
 #include "capture.h"
+#include "jit.h"
 #include "root.h"
 #include "thread.h"
 

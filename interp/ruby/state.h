@@ -72,10 +72,6 @@ static inline bool usp_ruby_in_interpreter(const struct usp_ruby *ruby,
 // Gives up on the process for now, and tells the user which check failed.
 void usp_ruby_refuse(struct usp_ruby *ruby, const char *reason);
 
-// Unwinds a frame in anonymous memory, if it is one of YJIT or ZJIT.
-enum usp_step usp_ruby_step_compiled(struct usp_ruby *ruby, const struct usp_frame *frame,
-				     struct usp_memory *memory, struct usp_regs *regs);
-
 // Hooks of struct usp_runtime.
 void usp_ruby_prepare(void *state, const struct usp_space *space, struct usp_memory *memory);
 enum usp_capture usp_ruby_capture(void *state, struct usp_hold *hold);
