@@ -11,7 +11,6 @@ enum {
 	MIN_LOOP_SIZE = 8192,
 	MAX_EXEC_SIZE = 16384,
 	DURING_GC_BIT = 5, // In rb_objspace.flags (gc.c).
-	MAX_FIELD_OFFSET = 1 << 16,
 };
 
 // Goes through the instructions of one function. Operands are read as text, which has the same
@@ -174,7 +173,7 @@ static struct getter read_getter(struct usp_module *module, const char *name)
 		    !strstr(address, "sp") && !strstr(address, "bp")) {
 			uint64_t offset = number_at(address + strcspn(address, "+,]"));
 			getter.outer_offset = getter.offset;
-			getter.offset = offset < MAX_FIELD_OFFSET ? offset : 0;
+			getter.offset = offset < USP_RUBY_MAX_FIELD_OFFSET ? offset : 0;
 		} else if (!strcmp(next->mnemonic, "shr")) {
 			getter.shift = number_at(source);
 		} else if (!strcmp(next->mnemonic, "ubfx")) {

@@ -15,10 +15,11 @@ enum {
 union entry {
 	struct {
 		struct usp_ruby_function function;
-		uint64_t epoch;
-		uint64_t witness_hash; // Tells whether the witness under the same key is its own.
+		uint64_t epoch, old_epoch; // When it was last known to hold.
+		uint32_t witness_hash; // Tells whether the witness under its key is its own.
+		bool old;
 	};
-	uint64_t words[5];
+	uint64_t words[6];
 };
 
 union stored_witness {
@@ -38,7 +39,7 @@ struct doubt {
 struct lookup {
 	struct usp_ruby *ruby;
 	const struct usp_hold *hold;
-	uint64_t epoch;
+	struct usp_ruby_epochs epochs;
 	size_t doubt_count;
 	struct doubt doubts[BATCH_FRAMES];
 };
@@ -59,6 +60,19 @@ static uint64_t key_of(uint64_t iseq, uint64_t method)
 	return usp_hash_mix(usp_hash_u64(iseq), method) | 1;
 }
 
+static void put_entry(const struct lookup *lookup, uint64_t key, union entry *entry)
+{
+	entry->epoch = lookup->epochs.any;
+	entry->old_epoch = entry->old && lookup->epochs.settled ? lookup->epochs.old : 0;
+	usp_memo_put(&lookup->ruby->functions, key, entry->words);
+}
+
+static bool is_fresh(const struct lookup *lookup, const union entry *entry)
+{
+	return (entry->epoch && entry->epoch == lookup->epochs.any) ||
+	       (entry->old_epoch && entry->old_epoch == lookup->epochs.old);
+}
+
 static bool describe(struct lookup *lookup, struct usp_ruby_frame *frame)
 {
 	struct usp_ruby_description description;
@@ -68,9 +82,11 @@ static bool describe(struct lookup *lookup, struct usp_ruby_frame *frame)
 	if (description.cacheable) {
 		uint64_t key = key_of(frame->control.iseq, description.method);
 		union stored_witness stored = { description.witness };
-		union entry entry = { { frame->function, lookup->epoch, stored.witness.hash } };
+		union entry entry = { { .function = frame->function,
+					.witness_hash = stored.witness.hash,
+					.old = description.old } };
 		usp_memo_put(&lookup->ruby->witnesses, key, stored.words);
-		usp_memo_put(&lookup->ruby->functions, key, entry.words);
+		put_entry(lookup, key, &entry);
 	}
 	return true;
 }
@@ -139,10 +155,9 @@ static bool settle_doubts(struct lookup *lookup)
 		struct doubt *doubt = &lookup->doubts[i];
 		bool holds = read && still_holds(doubt, scratch->data + start);
 		// An entry that no longer holds is erased, as the new one may have another key.
-		doubt->entry.epoch = lookup->epoch;
 		if (!holds)
 			doubt->entry.function.code = NULL;
-		usp_memo_put(&lookup->ruby->functions, doubt->key, doubt->entry.words);
+		put_entry(lookup, doubt->key, &doubt->entry);
 		if (!holds && !describe(lookup, doubt->frame))
 			return false;
 	}
@@ -180,22 +195,22 @@ static bool identify(struct lookup *lookup, struct usp_ruby_frame *frame)
 	if (!find_entry(lookup, doubt))
 		return describe(lookup, frame);
 	frame->function = doubt->entry.function;
-	if (lookup->epoch && doubt->entry.epoch == lookup->epoch)
+	if (is_fresh(lookup, &doubt->entry))
 		return true;
 	if (!usp_memo_get(&lookup->ruby->witnesses, doubt->key, doubt->stored.words) ||
-	    doubt->stored.witness.hash != doubt->entry.witness_hash ||
+	    (uint32_t)doubt->stored.witness.hash != doubt->entry.witness_hash ||
 	    doubt->stored.witness.count > USP_RUBY_WITNESS_PIECES)
 		return describe(lookup, frame);
 	return ++lookup->doubt_count < BATCH_FRAMES || settle_doubts(lookup);
 }
 
-bool usp_ruby_identify(struct usp_ruby *ruby, const struct usp_hold *hold, uint64_t epoch,
-		       struct usp_ruby_frame *frames, size_t count)
+bool usp_ruby_identify(struct usp_ruby *ruby, const struct usp_hold *hold,
+		       struct usp_ruby_epochs epochs, struct usp_ruby_frame *frames, size_t count)
 {
 	struct lookup lookup; // Its array is too large to clear in a hold.
 	lookup.ruby = ruby;
 	lookup.hold = hold;
-	lookup.epoch = epoch;
+	lookup.epochs = epochs;
 	lookup.doubt_count = 0;
 	for (size_t i = 0; i < count; i++)
 		if (!identify(&lookup, &frames[i]))

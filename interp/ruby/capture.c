@@ -4,7 +4,7 @@
 #include "base/cursor.h"
 #include "jit.h"
 #include "root.h"
-#include "thread.h"
+#include "stack.h"
 
 enum {
 	// Before any success, this many failures are no longer bad luck.
@@ -72,47 +72,61 @@ static bool read_control(struct usp_memory *memory, struct usp_cursor frame,
 	       usp_memory_u32(memory, ret->env, &ret->flags);
 }
 
+// Fills the capture's frames from the bytes of the control frames.
+static bool list_frames(struct usp_hold *hold, struct usp_memory *memory, struct usp_cursor bytes,
+			size_t frame_size, size_t *count_ret)
+{
+	struct usp_ruby_capture *capture = (struct usp_ruby_capture *)hold->capture->data;
+	struct usp_ruby_control control = { 0 };
+	struct usp_cursor frame;
+	*count_ret = 0;
+	for (bool innermost = true; usp_cursor_split(&bytes, frame_size, &frame);
+	     innermost = false) {
+		if (!read_control(memory, frame, &control))
+			return false;
+		enum control_kind kind = classify(&control);
+		if (kind == CONTROL_INVALID)
+			return false;
+		if (innermost)
+			capture->in_c = kind == CONTROL_SILENT || !control.iseq;
+		if (kind == CONTROL_SILENT)
+			continue;
+		if (*count_ret == hold->max_depth) {
+			capture->truncated = true;
+			break;
+		}
+		capture->frames[(*count_ret)++].control = control;
+	}
+	return capture->truncated || (control.flags & USP_RUBY_KIND_MASK) == USP_RUBY_KIND_DUMMY;
+}
+
 static bool copy_frames(struct usp_ruby *ruby, struct usp_hold *hold,
 			const struct usp_ruby_thread *thread, const struct usp_frame *compiled)
 {
 	size_t frame_size = ruby->facts->layout->frame_size;
 	size_t depth = (thread->frames_end - thread->top_frame) / frame_size;
 	// Blocks written in C have frames that are not shown, and the outermost is a dummy.
-	size_t count = USP_MIN(depth, 2 * hold->max_depth + 1), shown = 0, done = 0;
-	uint8_t *bytes = usp_buffer_extend(hold->scratch, count * frame_size);
-	// As a piece, it takes one system call wherever it lies.
-	struct usp_piece piece = { thread->top_frame, bytes, count * frame_size };
-	if (!usp_memory_read_pieces(hold->memory, &piece, 1))
-		return false;
-
+	size_t count = USP_MIN(depth, 2 * hold->max_depth + 1), shown;
 	struct usp_ruby_capture *capture = usp_buffer_extend(
 		hold->capture, sizeof(*capture) + count * sizeof(capture->frames[0]));
-	*capture = (struct usp_ruby_capture){ .thread_name = thread->name,
-					      .collecting = thread->collecting,
-					      .rooted = usp_ruby_learn_root(ruby, hold->walk,
-									    hold->memory) };
-	struct usp_ruby_control control = { 0 };
-	for (; done < count; done++) {
-		if (!read_control(hold->memory,
-				  usp_cursor_of(bytes + done * frame_size, frame_size), &control))
-			return false;
-		enum control_kind kind = classify(&control);
-		if (kind == CONTROL_INVALID)
-			return false;
-		if (done == 0)
-			capture->in_c = kind == CONTROL_SILENT || !control.iseq;
-		if (kind == CONTROL_SHOWN && shown == hold->max_depth)
-			break;
-		if (kind == CONTROL_SHOWN)
-			capture->frames[shown++].control = control;
-	}
-	capture->truncated = done < depth;
-	if (!capture->truncated && (control.flags & USP_RUBY_KIND_MASK) != USP_RUBY_KIND_DUMMY)
+	*capture = (struct usp_ruby_capture){
+		.thread_name = thread->name,
+		.collecting = thread->collecting,
+		.truncated = count < depth,
+		.rooted = usp_ruby_learn_root(ruby, hold->walk, hold->memory),
+	};
+	uint8_t *bytes = usp_buffer_extend(hold->scratch, count * frame_size);
+	struct usp_ruby_stack stack;
+	if (!usp_ruby_stack_read(&stack, hold->memory, thread, frame_size, count, bytes) ||
+	    !list_frames(hold, &stack.memory, usp_cursor_of(bytes, count * frame_size), frame_size,
+			 &shown))
 		return false;
+	hold->capture->size = sizeof(*capture) + shown * sizeof(capture->frames[0]);
 	capture->call_stored_pc = compiled && !capture->in_c &&
 				  usp_ruby_call_stores_pc(hold->arch, compiled, hold->memory);
-	hold->capture->size = sizeof(*capture) + shown * sizeof(capture->frames[0]);
-	return usp_ruby_identify(ruby, hold, thread->epoch, capture->frames, shown);
+	struct usp_hold with_copies = *hold;
+	with_copies.memory = &stack.memory;
+	return usp_ruby_identify(ruby, &with_copies, thread->epochs, capture->frames, shown);
 }
 
 // Frames that pass every check of their types are the second proof of the layout.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "function.h"
+#include "gc.h"
 
 struct usp_ruby_frame {
 	struct usp_ruby_control control;
@@ -26,5 +27,5 @@ static inline bool usp_ruby_pc_is_inside(const struct usp_ruby_frame *frame)
 
 void usp_ruby_cache_init(struct usp_ruby *ruby);
 // Fills in the function of each frame, from the cache where that is known to be right.
-bool usp_ruby_identify(struct usp_ruby *ruby, const struct usp_hold *hold, uint64_t epoch,
-		       struct usp_ruby_frame *frames, size_t count);
+bool usp_ruby_identify(struct usp_ruby *ruby, const struct usp_hold *hold,
+		       struct usp_ruby_epochs epochs, struct usp_ruby_frame *frames, size_t count);

@@ -1,5 +1,6 @@
 #include "function.h"
 
+#include "gc.h"
 #include "lines.h"
 
 enum {
@@ -14,6 +15,7 @@ enum {
 struct iseq {
 	uint64_t addr;
 	uint32_t type, size;
+	bool old;
 	uint64_t body[MAX_BODY_WORDS];
 };
 
@@ -66,15 +68,17 @@ static bool read_owner(const struct usp_ruby *ruby, const struct usp_ruby_reader
 
 // A definition has a serial number that is never reused, and keeps all its code alive. So these two
 // pieces stand for everything else that was read.
-static void witness_method(const struct method *method, struct usp_ruby_witness *witness)
+static void witness_method(const struct usp_ruby_layout *layout, const struct method *method,
+			   struct usp_ruby_description *description)
 {
 	const struct usp_ruby_object *entry = &method->entry;
-	const size_t start = USP_RUBY_METHOD_DEFINITION, body = USP_RUBY_DEFINITION_BODY;
+	const size_t body = USP_RUBY_DEFINITION_BODY;
+	struct usp_ruby_witness *witness = &description->witness;
 	*witness = (struct usp_ruby_witness){ 0 };
-	usp_ruby_witness_add(witness, entry->addr + start, &entry->words[start / 8],
-			     sizeof(entry->words) - start);
-	usp_ruby_witness_add(witness, entry->words[start / 8] + body, &method->definition[body / 8],
-			     sizeof(method->definition) - body);
+	usp_ruby_witness_add(witness, entry->addr, entry->words, sizeof(entry->words));
+	usp_ruby_witness_add(witness, entry->words[USP_RUBY_METHOD_DEFINITION / 8] + body,
+			     &method->definition[body / 8], sizeof(method->definition) - body);
+	description->old = usp_ruby_is_old(layout, entry);
 }
 
 static bool describe_c_method(const struct usp_ruby *ruby, const struct usp_ruby_reader *reader,
@@ -89,7 +93,7 @@ static bool describe_c_method(const struct usp_ruby *ruby, const struct usp_ruby
 	    !usp_ruby_id_name(reader, ids, method.definition[USP_RUBY_DEFINITION_ID / 8],
 			      name + strlen(name)))
 		return false;
-	witness_method(&method, &description->witness);
+	witness_method(reader->layout, &method, description);
 	description->cacheable = method.entry.addr == description->method;
 	description->function.addr = method.definition[USP_RUBY_DEFINITION_BODY / 8];
 	description->function.code =
@@ -107,6 +111,7 @@ static bool read_iseq(const struct usp_ruby_reader *reader, uint64_t addr, struc
 			   reader->layout->body_parent + 8))
 		return false;
 	ret->addr = object.addr;
+	ret->old = usp_ruby_is_old(reader->layout, &object);
 	ret->type = (uint32_t)ret->body[0];
 	ret->size = ret->body[0] >> USP_RUBY_BODY_SIZE * 8;
 	return ret->type < ISEQ_TYPE_COUNT;
@@ -221,11 +226,13 @@ static bool describe_iseq(const struct usp_ruby *ruby, const struct usp_hold *ho
 		.position_count = iseq.size,
 	};
 	description->cacheable = !in_method || description->method;
+	description->old =
+		iseq.old && (!description->method || usp_ruby_is_old(plain.layout, &method.entry));
 	// A class without a name may yet get one, and an eval is not kept alive by its method.
 	if (description->method && owner[0] && !in_eval && iseq.addr == addr &&
 	    method.entry.addr == description->method &&
 	    method.definition[USP_RUBY_DEFINITION_BODY / 8] == enclosing.addr)
-		witness_method(&method, &description->witness);
+		witness_method(plain.layout, &method, description);
 	return description->function.code;
 }
 

@@ -21,6 +21,7 @@ struct usp_ruby_description {
 	uint64_t method;
 	struct usp_ruby_witness witness;
 	bool cacheable;
+	bool old; // No minor collection can free the code or the method entry.
 };
 
 // The word that holds the method entry of the `def` in which a frame's code is written.

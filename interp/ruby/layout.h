@@ -94,5 +94,5 @@ struct usp_ruby_layout {
 	uint16_t body_lines, body_line_count, body_line_index, body_parent;
 	uint16_t line_entry_size;
 	uint16_t inline_string;
-	uint32_t inline_array_length_mask, singleton_flag, last_operator_id;
+	uint32_t inline_array_length_mask, singleton_flag, old_flags, last_operator_id;
 };

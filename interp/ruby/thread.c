@@ -16,12 +16,6 @@ enum {
 	// Patch releases add members to rb_thread_t and rb_ractor_t.
 	DRIFT_WORDS = 4,
 	MAX_STRUCT_WORDS = 128,
-	// rb_objspace.flags (gc.c).
-	GC_MODE_MASK = 3,
-	GC_MODE_NONE = 0,
-	GC_MODE_MARKING = 1,
-	GC_DURING = 1 << 5,
-	GC_COMPACTING = 1 << 6,
 };
 
 // What a native thread was last seen to run. Each use checks it again.
@@ -39,8 +33,7 @@ union hint_words {
 
 // What one batch of reads gives.
 struct snapshot {
-	uint64_t gc_count;
-	uint8_t gc_flags;
+	uint8_t objspace[USP_RUBY_MAX_FIELD_OFFSET + 8];
 	uint64_t context[CONTEXT_WORDS], thread[MAX_STRUCT_WORDS];
 };
 
@@ -160,13 +153,9 @@ static bool search_context(const struct usp_ruby *ruby, const struct usp_hold *h
 static bool take_snapshot(const struct usp_ruby *ruby, const struct usp_hold *hold,
 			  const struct hint *hint, struct snapshot *ret)
 {
-	const struct usp_ruby_binary *binary = &ruby->facts->binary;
-	bool has_gc = hint->objspace != 0;
-	ret->gc_count = ret->gc_flags = 0;
 	// The collector's state comes first: frames that are read later were alive in its epoch.
 	const struct usp_piece pieces[] = {
-		{ hint->objspace + binary->objspace_count, &ret->gc_count, has_gc ? 8 : 0 },
-		{ hint->objspace + binary->objspace_flags, &ret->gc_flags, has_gc },
+		{ hint->objspace, ret->objspace, usp_ruby_objspace_size(&ruby->facts->binary) },
 		{ hint->context, ret->context, sizeof(ret->context) },
 		{ hint->thread, ret->thread,
 		  ruby->facts->layout->thread_name + (DRIFT_WORDS + 1) * 8 },
@@ -177,18 +166,6 @@ static bool take_snapshot(const struct usp_ruby *ruby, const struct usp_hold *ho
 	       ret->thread[USP_RUBY_THREAD_VM / 8] == hint->vm;
 }
 
-// An object seen during marking may still be swept in the same collection, and one seen during
-// compaction may still move. One seen after both stays where it is until the next collection.
-static uint64_t epoch_of(const struct usp_ruby *ruby, const struct snapshot *snapshot)
-{
-	unsigned flags = snapshot->gc_flags, mode = flags & GC_MODE_MASK;
-	if (!ruby->facts->binary.objspace_count || (flags & GC_DURING && mode == GC_MODE_NONE))
-		return 0;
-	return snapshot->gc_count * 4 + (mode == GC_MODE_MARKING ? 1
-					 : flags & GC_COMPACTING ? 2
-								 : 3);
-}
-
 // The collector's flag is for the whole process. Its thread is the one that holds the lock of its
 // ractor, and that of the VM if there are several.
 static bool runs_collector(const struct usp_ruby *ruby, const struct usp_hold *hold,
@@ -197,8 +174,7 @@ static bool runs_collector(const struct usp_ruby *ruby, const struct usp_hold *h
 	const struct usp_ruby_layout *layout = ruby->facts->layout;
 	uint64_t ractor = snapshot->thread[USP_RUBY_THREAD_RACTOR / 8], owner;
 	uint64_t near[2 * DRIFT_WORDS + 1];
-	if (!(snapshot->gc_flags & GC_DURING) ||
-	    !usp_memory_u64(hold->memory, hint->vm + layout->vm_lock_owner, &owner) ||
+	if (!usp_memory_u64(hold->memory, hint->vm + layout->vm_lock_owner, &owner) ||
 	    (usp_ruby_is_pointer(owner) && owner != ractor) ||
 	    !usp_memory_read(hold->memory, ractor + layout->ractor_running_ec - DRIFT_WORDS * 8,
 			     near, sizeof(near)))
@@ -263,9 +239,11 @@ bool usp_ruby_find_thread(struct usp_ruby *ruby, const struct usp_hold *hold, bo
 	if (found) {
 		ret->top_frame = snapshot.context[USP_RUBY_EC_FRAME / 8];
 		ret->frames_end = frames_end(snapshot.context);
-		ret->epoch = epoch_of(ruby, &snapshot);
-		ret->collecting = runs_collector(ruby, hold, &now.hint, &snapshot);
-		update_name(ruby, hold, &snapshot, ret->epoch, &now.hint);
+		ret->values = snapshot.context[USP_RUBY_EC_STACK / 8];
+		struct usp_ruby_gc gc = usp_ruby_gc_state(&ruby->facts->binary, snapshot.objspace);
+		ret->epochs = gc.epochs;
+		ret->collecting = gc.running && runs_collector(ruby, hold, &now.hint, &snapshot);
+		update_name(ruby, hold, &snapshot, gc.epochs.any, &now.hint);
 		ret->name = now.hint.name;
 	}
 	if (memcmp(known.words, now.words, sizeof(now.words)) != 0)

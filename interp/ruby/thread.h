@@ -1,13 +1,13 @@
 // Finds the execution context that a held thread is running.
 #pragma once
 
+#include "gc.h"
 #include "state.h"
 
 struct usp_ruby_thread {
 	uint64_t top_frame, frames_end; // The control frames: an array, innermost first.
-	// While this stays the same, no object that was on a stack has been freed or moved.
-	// 0 promises nothing.
-	uint64_t epoch;
+	uint64_t values; // The stack of values and environments, outermost first.
+	struct usp_ruby_epochs epochs;
 	bool collecting; // This thread is in the garbage collector.
 	const char *name; // From the code table, or NULL.
 };

@@ -50,6 +50,7 @@ MEMBERS = {
     "inline_string": offset("RString", "as.embed.ary"),
     "inline_array_length_mask": "RARRAY_EMBED_LEN_MASK",
     "singleton_flag": "RUBY_FL_SINGLETON",
+    "old_flags": "RUBY_FL_PROMOTED",
     "last_operator_id": "tLAST_OP_ID",
 }
 
