@@ -190,10 +190,12 @@ static uint64_t name_value(const struct usp_ruby *ruby, const uint64_t *thread)
 {
 	const uint64_t least_nil = 4;
 	size_t usual = ruby->facts->layout->thread_name / 8;
-	for (size_t i = usual + DRIFT_WORDS; i >= usual - DRIFT_WORDS; i--)
-		if (thread[i] >= least_nil && thread[i - 1] < least_nil &&
-		    thread[i - 2] >= least_nil)
-			return thread[i];
+	for (size_t step = 0; step <= 2 * DRIFT_WORDS; step++) {
+		const uint64_t *word =
+			step % 2 ? &thread[usual + (step + 1) / 2] : &thread[usual - step / 2];
+		if (word[0] >= least_nil && word[-1] < least_nil && word[-2] >= least_nil)
+			return word[0];
+	}
 	return 0;
 }
 

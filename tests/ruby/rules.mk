@@ -1,0 +1,2 @@
+PACKAGES_test += ruby puma ruby-rack
+PACKAGES_test-runtimes += binutils
