@@ -145,7 +145,7 @@ static bool find_top(struct capturer *capturer, struct coroutine *coroutine,
 	if (interprets && !stored) {
 		struct usp_regs regs = native_regs(capturer, native);
 		if (usp_luajit_top_find(capturer->abi, &coroutine->stack, &regs,
-					coroutine->interrupted, ret))
+					coroutine->interrupted, coroutine->activity.vmstate, ret))
 			return true;
 	}
 	*ret = (struct usp_luajit_place){ coroutine->thread.base, 0 };
@@ -266,12 +266,17 @@ static bool capture_walked(struct capturer *capturer, bool *any_ret)
 		uint64_t addr = frame->cfa - capturer->abi->cframe_size;
 		struct usp_luajit_cframe cframe;
 		struct usp_luajit_thread thread;
-		if (usp_luajit_cframe_read(capturer->abi, memory, addr, &cframe) &&
-		    usp_luajit_thread_read(memory, cframe.thread_addr, &thread) &&
-		    thread.cframe_addr == addr) {
+		uint64_t head =
+			usp_luajit_cframe_read(capturer->abi, memory, addr, &cframe) &&
+					usp_luajit_thread_read(memory, cframe.thread_addr, &thread)
+				? thread.cframe_addr
+				: 0;
+		if (head == addr) {
 			if (!capture_coroutine(capturer, &thread, i, innermost))
 				return false;
 			innermost = false;
+		} else if (innermost && head && head < addr) {
+			return false; // The native walk has missed a C frame.
 		} else if (innermost && usp_luajit_in_interpreter(capturer->vm, frame)) {
 			// It is not on its coroutine's chain yet, or no longer.
 			add_cframe(&capturer->found, addr, 0, 0);

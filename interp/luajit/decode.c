@@ -87,13 +87,28 @@ static bool add_frame(struct decoder *decoder, struct usp_luajit_captured_frame 
 	return code;
 }
 
+// The collector and the compiler start in the innermost run of LuaJIT's own native frames. A C
+// function of the host's may lie between that and the Lua frames.
+static size_t marker_index(const struct decoder *decoder, size_t native_index)
+{
+	const struct usp_frame *frames = decoder->merge->walk->frames;
+	bool seen = false;
+	for (size_t i = 0; i < native_index; i++) {
+		bool own = frames[i].mapping && frames[i].mapping->module == decoder->vm->module;
+		if (seen && !own)
+			return i;
+		seen |= own;
+	}
+	return native_index;
+}
+
 static bool place(struct decoder *decoder, size_t index, size_t native_index)
 {
 	const struct usp_luajit_captured_cframe *cframe = &decoder->cframes[index];
 	struct usp_luajit_captured_frame marker = { .name = decoder->header->marker };
 	decoder->placed[index] = true;
 	for (size_t i = cframe->first_frame; i < cframe->first_frame + cframe->frame_count; i++) {
-		if ((!i && !add_frame(decoder, marker, native_index)) ||
+		if ((!i && !add_frame(decoder, marker, marker_index(decoder, native_index))) ||
 		    !add_frame(decoder, decoder->frames[i], native_index))
 			return false;
 	}

@@ -141,10 +141,10 @@ static void find_builtins(const struct usp_module *module, struct usp_luajit_lay
 
 static const char *probe(const struct usp_module *module, struct usp_luajit_layout *layout)
 {
-	USP_CLEANUP(usp_freep) uint8_t *code = usp_alloc(layout->interpreter_size);
+	size_t size = layout->interpreter_size + USP_LUAJIT_FFI_CALL_SIZE_MAX;
+	USP_CLEANUP(usp_freep) uint8_t *code = usp_alloc(size);
 	return usp_luajit_probe(layout, code,
-				usp_module_read(module, layout->interpreter_elf_vaddr, code,
-						layout->interpreter_size));
+				usp_module_read(module, layout->interpreter_elf_vaddr, code, size));
 }
 
 struct usp_luajit_layout *usp_luajit_layout_create(struct usp_module *module)

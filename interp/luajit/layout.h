@@ -57,7 +57,7 @@ struct usp_luajit_abi {
 
 extern const struct usp_luajit_abi usp_luajit_x86_64, usp_luajit_arm64;
 
-// Instructions at which the interpreter's one unwind rule is wrong.
+// Instructions at which the unwind table is wrong: it has one rule for each whole routine.
 struct usp_luajit_span {
 	uint32_t start, end; // From the interpreter's start.
 	uint32_t depth; // From sp to the frame's top.
@@ -68,6 +68,7 @@ struct usp_luajit_span {
 
 enum {
 	USP_LUAJIT_SPANS_MAX = 64,
+	USP_LUAJIT_FFI_CALL_SIZE_MAX = 256, // vm_ffi_call follows the interpreter, in its own FDE.
 	USP_LUAJIT_BUILTIN_IDS = 256,
 };
 
@@ -119,9 +120,10 @@ static inline uint64_t usp_luajit_field(const uint8_t *bytes, size_t offset, siz
 struct usp_luajit_layout *usp_luajit_layout_create(struct usp_module *module);
 void usp_luajit_layout_destroy(struct usp_luajit_layout *layout);
 
-// Fills in the offsets and spans from the interpreter's machine code. Returns NULL, or why not.
+// Fills in the offsets and spans from the machine code of the interpreter and of what follows it.
+// Returns NULL, or why it cannot.
 const char *usp_luajit_probe(struct usp_luajit_layout *layout, const uint8_t *code, size_t size);
-// The span of a frame in the interpreter, or NULL if the usual rule holds.
+// NULL if the usual rule holds for the frame.
 const struct usp_luajit_span *usp_luajit_span_of(const struct usp_luajit *vm,
 						 const struct usp_frame *frame);
 

@@ -254,13 +254,32 @@ static const char *probe_arm64(struct probe *probe)
 	return probe->failed ? unknown_layout : NULL;
 }
 
+static void probe_ffi_call(struct probe *probe, size_t start)
+{
+	if (probe->layout->abi == &usp_luajit_x86_64 && matches(probe, start, "55 4889e5 53")) {
+		add_pushed(probe, start, 1);
+		add_pushed(probe, start + 1, 2);
+		add_pushed(probe, start + 4, 2);
+		add_pushed(probe, find(probe, start, "488b5df8 c9 c3") + 5, 1);
+	} else if (matches(probe, start, "f44fbea9 fd7b01a9 fd430091")) {
+		// It pushes x19 and x20, and then a frame record.
+		size_t end = find(probe, start, "fd7b41a9 f44fc2a8");
+		add_fixed_span(probe, start, start + 4, 0, 0);
+		add_fixed_span(probe, start + 4, start + 12, 32, 0);
+		add_fixed_span(probe, end + 4, end + 8, 32, 3);
+		add_fixed_span(probe, end + 8, end + 12, 0, 0);
+	}
+}
+
 const char *usp_luajit_probe(struct usp_luajit_layout *layout, const uint8_t *code, size_t size)
 {
-	struct probe probe = { layout, code, size, false };
+	struct probe probe = { layout, code, USP_MIN(size, layout->interpreter_size), false };
 	const char *fault =
 		layout->abi == &usp_luajit_x86_64 ? probe_x86_64(&probe) : probe_arm64(&probe);
 	if (fault)
 		return fault;
+	probe.size = size;
+	probe_ffi_call(&probe, layout->interpreter_size);
 	if (!layout->traces)
 		layout->jit_base = layout->running_thread + 8;
 	bool in_order = layout->vmstate < layout->running_thread &&
@@ -274,6 +293,8 @@ const struct usp_luajit_span *usp_luajit_span_of(const struct usp_luajit *vm,
 {
 	const struct usp_luajit_layout *layout = vm->layout;
 	uint64_t offset = usp_frame_address(frame) - vm->interpreter_addr;
+	if (offset >= layout->interpreter_size + USP_LUAJIT_FFI_CALL_SIZE_MAX)
+		return NULL;
 	for (size_t i = 0; i < layout->span_count; i++) {
 		if (offset >= layout->spans[i].start && offset < layout->spans[i].end)
 			return &layout->spans[i];

@@ -91,6 +91,8 @@ uint32_t usp_luajit_proto_line(struct usp_memory *memory, const struct usp_luaji
 {
 	size_t width = proto->line_count <= UINT8_MAX ? 1 : proto->line_count <= UINT16_MAX ? 2 : 4;
 	uint32_t offset = 0;
+	if (!position && !proto->first_line) // A main chunk starts on no line.
+		position = 1;
 	if (!proto->lines_addr ||
 	    (position &&
 	     !usp_memory_read(memory, proto->lines_addr + (position - 1) * width, &offset, width)))

@@ -5,8 +5,8 @@
 #include "trace.h"
 
 enum {
-	TRACE_FRAME_MIN = 16,
-	TRACE_FRAME_MAX = 1024 + 32, // 256 spill slots, and the number of an exit.
+
+	TRACE_FRAME_MAX = 1024 + 64, // 256 spill slots, two registers, and an exit's number.
 	EXIT_FRAME_MAX = 512,
 	ARM64_FRAME_RECORD = 192,
 	FFI_ARGUMENT_BYTES_MAX = 256,
@@ -73,11 +73,11 @@ static uint64_t recognise_cframe(struct usp_luajit *vm, struct usp_memory *memor
 static uint64_t least_cframe_addr(const struct usp_luajit *vm, const struct usp_regs *regs,
 				  uint64_t trace_sp)
 {
-	uint64_t least = trace_sp + TRACE_FRAME_MIN, fp;
+	uint64_t fp;
 	if (vm->layout->abi == &usp_luajit_arm64 && usp_regs_get(regs, USP_ARM64_FP, &fp) &&
-	    fp - ARM64_FRAME_RECORD - least < TRACE_FRAME_MAX + EXIT_FRAME_MAX)
+	    fp - ARM64_FRAME_RECORD - trace_sp < TRACE_FRAME_MAX + EXIT_FRAME_MAX)
 		return fp - ARM64_FRAME_RECORD;
-	return least;
+	return trace_sp;
 }
 
 static enum usp_step step_exit_handler(struct usp_luajit *vm, const struct usp_frame *frame,
@@ -104,7 +104,7 @@ static enum usp_step step_anonymous(struct usp_luajit *vm, const struct usp_fram
 {
 	const struct usp_luajit_layout *layout = vm->layout;
 	uint64_t start = least_cframe_addr(vm, regs, frame->sp);
-	uint64_t near_end = frame->sp + TRACE_FRAME_MIN + layout->abi->cframe_size;
+	uint64_t near_end = frame->sp + layout->abi->cframe_size;
 	uint64_t recognised = recognise_cframe(vm, memory, start);
 	if (recognised && recognised < near_end)
 		return leave_trace(vm, memory, recognised, regs);
@@ -154,15 +154,13 @@ enum usp_step usp_luajit_step(struct usp_luajit *vm, const struct usp_walk *walk
 {
 	const struct usp_luajit_abi *abi = vm->layout->abi;
 	const struct usp_frame *frame = &walk->frames[walk->count - 1];
-	if (usp_luajit_in_interpreter(vm, frame)) {
-		const struct usp_luajit_span *span = usp_luajit_span_of(vm, frame);
-		if (!span)
-			return leave(vm, memory, frame->sp + abi->cframe_size, abi->saved_count,
-				     regs);
-		if (span->leaves_trace)
-			return step_exit_handler(vm, frame, span, memory, regs);
+	const struct usp_luajit_span *span = usp_luajit_span_of(vm, frame);
+	if (span && span->leaves_trace)
+		return step_exit_handler(vm, frame, span, memory, regs);
+	if (span)
 		return leave(vm, memory, frame->sp + span->depth, span->saved_count, regs);
-	}
+	if (usp_luajit_in_interpreter(vm, frame))
+		return leave(vm, memory, frame->sp + abi->cframe_size, abi->saved_count, regs);
 	if (usp_luajit_in_anonymous_code(frame))
 		return vm->layout->traces ? step_anonymous(vm, frame, memory, regs)
 					  : USP_STEP_UNKNOWN;

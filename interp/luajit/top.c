@@ -7,6 +7,8 @@ enum {
 	LINK_TYPE_BITS = 7,
 	LINK_KIND_BITS = 3,
 	DISTANCE_MAX = 1 << 20,
+	ARM64_RESULTS_REG = 2,
+	ARM64_OLD_BASE_REG = 17,
 };
 
 static bool read_frame(const struct usp_luajit_stack *stack, struct usp_luajit_place place,
@@ -51,6 +53,35 @@ static bool find_in_register(const struct usp_luajit_stack *stack, struct usp_lu
 	       (frame.id != LJ_ID_LUA || place.pc < DISTANCE_MAX);
 }
 
+// On arm64 the base's register also runs over the results of a return, and takes two steps to a
+// call's new base. Scratch registers have the bases meanwhile.
+static bool find_in_arm64_scratch(const struct usp_luajit_stack *stack, const struct usp_regs *regs,
+				  uint64_t pc, struct usp_luajit_place *ret)
+{
+	*ret = (struct usp_luajit_place){ 0, pc };
+	if (pc < DISTANCE_MAX)
+		return false;
+	if (usp_regs_get(regs, ARM64_RESULTS_REG, &ret->base)) {
+		ret->base += LJ_FRAME_SIZE;
+		if (find_caller(stack, ret))
+			return true;
+	}
+	ret->pc = pc;
+	return usp_regs_get(regs, ARM64_OLD_BASE_REG, &ret->base) && is_running(stack, *ret);
+}
+
+// On the way back to C, x86_64 works out the caller's base in the pc's register and arm64 stores it
+// at once. The way in from C leaves it stored.
+static bool find_at_c_boundary(const struct usp_luajit_abi *abi,
+			       const struct usp_luajit_stack *stack, uint64_t pc,
+			       struct usp_luajit_place *ret)
+{
+	struct usp_luajit_frame frame;
+	*ret = (struct usp_luajit_place){ abi == &usp_luajit_x86_64 ? pc : stack->thread->base, 0 };
+	return ret->base == stack->thread->bottom ||
+	       (read_frame(stack, *ret, &frame) && frame.id != LJ_ID_LUA);
+}
+
 // Whether the registers show that the coroutine's own record of its base is up to date.
 static bool base_is_stored(const struct usp_luajit_abi *abi, const struct usp_luajit_thread *thread,
 			   const struct usp_regs *regs, bool interrupted)
@@ -68,7 +99,7 @@ static bool base_is_stored(const struct usp_luajit_abi *abi, const struct usp_lu
 }
 
 bool usp_luajit_top_find(const struct usp_luajit_abi *abi, struct usp_luajit_stack *stack,
-			 const struct usp_regs *regs, bool interrupted,
+			 const struct usp_regs *regs, bool interrupted, int32_t vmstate,
 			 struct usp_luajit_place *ret)
 {
 	const struct usp_luajit_thread *thread = stack->thread;
@@ -76,7 +107,9 @@ bool usp_luajit_top_find(const struct usp_luajit_abi *abi, struct usp_luajit_sta
 	usp_regs_get(regs, abi->pc_reg, &pc);
 	if (interrupted && usp_regs_get(regs, abi->base_reg, &base)) {
 		usp_luajit_stack_prefetch(stack, base);
-		if (find_in_register(stack, (struct usp_luajit_place){ base, pc }, ret))
+		if (find_in_register(stack, (struct usp_luajit_place){ base, pc }, ret) ||
+		    (abi == &usp_luajit_arm64 && find_in_arm64_scratch(stack, regs, pc, ret)) ||
+		    (vmstate == LJ_STATE_C && find_at_c_boundary(abi, stack, pc, ret)))
 			return true;
 	}
 	*ret = (struct usp_luajit_place){ 0, pc };
