@@ -21,6 +21,9 @@ static const char *const section_names[] = {
 enum {
 	SECTION_INFO,
 	SECTION_ABBREV,
+	SECTION_LINES,
+	SECTION_LINE_STRINGS,
+	SECTION_STRINGS,
 	SECTION_COUNT = USP_COUNT(section_names),
 };
 
@@ -129,6 +132,11 @@ static void lay_out(struct usp_dwarf_image *image, const struct usp_section *sec
 	}
 }
 
+static struct usp_cursor contents(const struct usp_dwarf_image *image, const Elf64_Shdr *section)
+{
+	return usp_cursor_of(image->bytes + section->sh_offset, section->sh_size);
+}
+
 static bool fill(struct usp_dwarf_image *image, const struct usp_module *file,
 		 const struct usp_section *sections)
 {
@@ -141,6 +149,9 @@ static bool fill(struct usp_dwarf_image *image, const struct usp_module *file,
 	if (bytes == MAP_FAILED)
 		return false;
 	image->bytes = memcpy(bytes, &head, sizeof(head));
+	image->lines = contents(image, &head.sections[SECTION_LINES]);
+	image->line_strings = contents(image, &head.sections[SECTION_LINE_STRINGS]);
+	image->strings = contents(image, &head.sections[SECTION_STRINGS]);
 	for (size_t i = 0; i < SECTION_COUNT; i++) {
 		uint8_t *start = image->bytes + head.sections[i].sh_offset;
 		size_t lead = sections[i].file_off % page_size;

@@ -2,6 +2,7 @@
 // otherwise read and inflate them all, fail on zstd, and open whatever paths they hold.
 #pragma once
 
+#include "base/cursor.h"
 #include "target/module.h"
 
 #include <elfutils/libdw.h>
@@ -12,6 +13,8 @@ struct usp_dwarf_image {
 	uint8_t *bytes;
 	size_t size;
 	size_t copied_size; // The rest is mapped from the file, and costs memory only where read.
+	struct usp_cursor lines, line_strings, strings; // Zeros follow each.
+	// A linker moves the code that it drops to address 0, from where it may reach real code.
 	uint64_t first_code_elf_vaddr;
 };
 

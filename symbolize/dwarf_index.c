@@ -16,22 +16,28 @@ struct walk {
 	long budget;
 };
 
+struct unit {
+	struct usp_dwarf_ranges functions;
+	struct usp_line_table *lines;
+};
+
 void usp_dwarf_index_deinit(struct usp_dwarf_index *index)
 {
-	usp_map_each (unit, &index->functions) {
-		free(((struct usp_dwarf_ranges *)unit->pointer)->items);
-		free(unit->pointer);
+	usp_map_each (entry, &index->units_hit) {
+		struct unit *unit = entry->pointer;
+		free(unit->functions.items);
+		usp_line_table_destroy(unit->lines);
+		free(unit);
 	}
-	usp_map_deinit(&index->functions);
+	usp_map_deinit(&index->units_hit);
 	free(index->units.items);
 }
 
 static void add_range(const struct walk *walk, struct usp_dwarf_ranges *ranges,
 		      struct usp_dwarf_range range)
 {
-	if (range.start < walk->first_code_elf_vaddr)
-		ranges->dropped_end = USP_MAX(ranges->dropped_end, range.end);
-	else if (range.start < range.end && ranges->count < MAX_RANGES)
+	if (range.start >= walk->first_code_elf_vaddr && range.start < range.end &&
+	    ranges->count < MAX_RANGES)
 		*usp_vector_add(ranges) = range;
 }
 
@@ -156,16 +162,21 @@ static void add_functions(struct walk *walk, struct usp_dwarf_ranges *functions,
 	} while (walk->budget-- > 0 && dwarf_siblingof(&entry, &entry) == 0);
 }
 
-static const struct usp_dwarf_ranges *functions_of(struct usp_dwarf_index *index, struct walk *walk,
-						   Dwarf_Die *unit)
+static const struct unit *read_unit(struct usp_dwarf_index *index, struct walk *walk,
+				    Dwarf_Die *entry)
 {
-	struct usp_map_entry *known = usp_map_put(&index->functions, dwarf_dieoffset(unit));
-	if (!known->pointer) {
-		known->pointer = usp_zalloc(1, sizeof(struct usp_dwarf_ranges));
-		add_functions(walk, known->pointer, unit, 0);
-		sort_ranges(known->pointer);
-	}
-	return known->pointer;
+	struct usp_map_entry *known = usp_map_put(&index->units_hit, dwarf_dieoffset(entry));
+	if (known->pointer)
+		return known->pointer;
+	struct unit *unit = known->pointer = usp_zalloc(1, sizeof(*unit));
+	add_functions(walk, &unit->functions, entry, 0);
+	sort_ranges(&unit->functions);
+	Dwarf_Attribute attribute;
+	Dwarf_Word offset;
+	if (dwarf_formudata(dwarf_attr(entry, DW_AT_stmt_list, &attribute), &offset) != 0)
+		offset = UINT64_MAX;
+	unit->lines = usp_line_table_create(index->image, offset);
+	return unit;
 }
 
 static bool holds(struct walk *walk, Dwarf_Die *entry, uint64_t elf_vaddr)
@@ -205,9 +216,9 @@ bool usp_dwarf_index_find(struct usp_dwarf_index *index, uint64_t elf_vaddr,
 	struct walk walk = { index->image->first_code_elf_vaddr, UNIT_BUDGET };
 	if (!find_unit(index, &walk, elf_vaddr, &ret->unit))
 		return false;
-	const struct usp_dwarf_ranges *functions = functions_of(index, &walk, &ret->unit);
-	ret->lines_are_sound = elf_vaddr >= functions->dropped_end;
-	ret->count = find_entry(index, functions, elf_vaddr, &ret->calls[0]);
+	const struct unit *unit = read_unit(index, &walk, &ret->unit);
+	ret->lines = unit->lines;
+	ret->count = find_entry(index, &unit->functions, elf_vaddr, &ret->calls[0]);
 	walk.budget = ADDRESS_BUDGET;
 	while (ret->count && ret->count < USP_COUNT(ret->calls) &&
 	       find_inlined_call(&walk, &ret->calls[ret->count - 1], elf_vaddr, 0,

@@ -173,18 +173,33 @@ static struct usp_symbol function_of(struct usp_dwarf_names *names, struct usp_d
 	return *(const struct usp_symbol *)known->pointer;
 }
 
-static const char *keep_path(struct usp_dwarf_names *names, const char *path)
+// A part that starts at the root replaces those before it.
+static void append_path(struct usp_buffer *path, const char *part)
 {
-	if (!path || path[0] == '/')
-		return path ? keep(names, path) : NULL;
+	if (!part)
+		return;
+	if (part[0] == '/')
+		path->size = 0;
+	if (path->size) {
+		usp_buffer_append(path, "/", 1);
+		part += usp_starts_with(part, "./") ? 2 : 0;
+	}
+	usp_buffer_append(path, part, strnlen(part, MAX_TEXT_SIZE));
+}
+
+static const char *path_of(struct usp_dwarf_names *names, uint64_t index)
+{
+	struct usp_source_file file = usp_line_table_file(names->scopes.lines, index);
+	if (!file.name)
+		return NULL;
 	Dwarf_Attribute attribute;
-	const char *folder =
+	const char *base =
 		dwarf_formstring(dwarf_attr(&names->scopes.unit, DW_AT_comp_dir, &attribute));
-	if (!folder || folder[0] != '/')
-		return keep(names, path);
 	names->scratch.size = 0;
-	usp_buffer_printf(&names->scratch, "%.*s/%.*s", MAX_TEXT_SIZE, folder, MAX_TEXT_SIZE,
-			  usp_starts_with(path, "./") ? path + 2 : path);
+	// Reproducible builds give a relative one, which the folder then repeats.
+	append_path(&names->scratch, base && base[0] == '/' ? base : NULL);
+	append_path(&names->scratch, file.folder);
+	append_path(&names->scratch, file.name);
 	return keep(names, usp_buffer_text(&names->scratch));
 }
 
@@ -195,23 +210,18 @@ struct place {
 
 static struct place place_of_address(struct usp_dwarf_names *names, uint64_t elf_vaddr)
 {
-	Dwarf_Line *row = names->scopes.lines_are_sound
-				  ? dwarf_getsrc_die(&names->scopes.unit, elf_vaddr)
-				  : NULL;
-	int line;
-	if (!row || dwarf_lineno(row, &line) != 0)
+	uint32_t file, line;
+	if (!usp_line_table_find(names->scopes.lines, elf_vaddr, &file, &line))
 		return (struct place){ 0 };
-	return (struct place){ keep_path(names, dwarf_linesrc(row, NULL, NULL)), USP_MAX(line, 0) };
+	return (struct place){ path_of(names, file), line };
 }
 
 static struct place place_of_call(struct usp_dwarf_names *names, Dwarf_Die *call)
 {
-	Dwarf_Files *files;
 	Dwarf_Word file, line;
-	if (!number_of(call, DW_AT_call_file, &file) || !number_of(call, DW_AT_call_line, &line) ||
-	    dwarf_getsrcfiles(&names->scopes.unit, &files, NULL) != 0)
+	if (!number_of(call, DW_AT_call_file, &file) || !number_of(call, DW_AT_call_line, &line))
 		return (struct place){ 0 };
-	return (struct place){ keep_path(names, dwarf_filesrc(files, file, NULL, NULL)), line };
+	return (struct place){ path_of(names, file), line };
 }
 
 static void list_calls(struct usp_dwarf_names *names, struct usp_demangler *demangler,

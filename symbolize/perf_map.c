@@ -265,6 +265,8 @@ void usp_perf_map_finish(struct usp_perf_map *map)
 {
 	pthread_mutex_lock(&map->lock);
 	refresh(map);
+	if (!map->finished && map->names.line.size)
+		usp_notice("ignoring the last line of %s: it was left half written", map->path);
 	close_files(map);
 	pthread_mutex_unlock(&map->lock);
 }

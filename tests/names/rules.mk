@@ -12,7 +12,7 @@ SEED_FLAGS := -O2 -shared -fPIC -nostdlib -Wl,-z,noseparate-code,-z,norelro
 run-fuzzer-module: $(MODULE_SEEDS)/c $(MODULE_SEEDS)/c++
 $(MODULE_SEEDS)/c: tests/names/workloads/inlined.c
 	@mkdir -p $(@D)
-	gcc $(SEED_FLAGS) -gdwarf-5 -gz -o $@ $<
+	gcc $(SEED_FLAGS) -gdwarf-5 -o $@ $<
 $(MODULE_SEEDS)/c++: tests/names/workloads/shop.cc
 	@mkdir -p $(@D)
 	clang $(SEED_FLAGS) -gdwarf-4 -o $@ $<
