@@ -185,6 +185,9 @@ static bool read_cframe(const struct walker *walker, uint64_t addr, struct cfram
 {
 	struct usp_memory *memory = walker->hold->memory;
 	*ret = (struct cframe){ .addr = addr };
+	// The last one is part of the thread state, and empty.
+	if (addr == walker->state->addr + walker->layout->thread_root_cframe)
+		return true;
 	return usp_memory_u64(memory, addr + walker->layout->cframe_previous, &ret->previous) &&
 	       usp_memory_u64(memory, addr + walker->layout->cframe_frame, &ret->frame);
 }

@@ -15,7 +15,7 @@ struct usp_py_layout {
 	int32_t interp_next, interp_threads, interp_modules;
 
 	int32_t thread_next, thread_interp, thread_frame, thread_cframe, thread_base_frame;
-	int32_t thread_chunk, thread_pthread, thread_tid;
+	int32_t thread_root_cframe, thread_chunk, thread_pthread, thread_tid;
 	int32_t cframe_previous, cframe_frame;
 
 	int32_t frame_previous, frame_code, frame_position, frame_is_entry, frame_owner;

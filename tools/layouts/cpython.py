@@ -83,6 +83,7 @@ FIELDS = [
     Field("thread_frame", at("PyThreadState", "current_frame"), since=13,
           described="thread_state.current_frame"),
     Field("thread_cframe", at("PyThreadState", "cframe"), since=10, until=12),
+    Field("thread_root_cframe", at("PyThreadState", "root_cframe"), since=10, until=12),
     Field("thread_base_frame", at("PyThreadState", "base_frame"), since=15,
           described="thread_state.base_frame"),
     Field("thread_chunk", at("PyThreadState", "datastack_chunk"), since=11,
