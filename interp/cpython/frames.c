@@ -14,6 +14,7 @@ enum {
 	CHAIN_SLOTS = 64,
 	CHAIN_HINTS = 48,
 	NATIVE_FRAME_WORDS = 128,
+	PROLOGUE_SIZE_MAX = 2048,
 };
 
 struct walker {
@@ -377,6 +378,38 @@ static bool walk_unanchored(struct walker *walker, uint64_t frame)
 	return true;
 }
 
+static bool is_starting(const struct walker *walker, uint64_t cframe_addr)
+{
+	const struct usp_walk *walk = walker->hold->walk;
+	uint64_t eval =
+		walker->process->facts->eval.parts[0].start + walker->process->attachment.bias;
+	return walk->frames[0].pc - eval < PROLOGUE_SIZE_MAX &&
+	       usp_walk_owner(walk, 0, cframe_addr) == 0;
+}
+
+static bool walk_from_cframe(struct walker *walker, struct cframe cframe)
+{
+	if (!cframe.frame)
+		return !is_starting(walker, cframe.addr);
+	if (walker->process->facts->minor == 11)
+		return walk_cframes(walker, cframe);
+	if (!walk_to_entry_frames(walker, cframe.frame))
+		return false;
+	// The `cframe` and the first entry frame are variables of one call.
+	const struct usp_walk *walk = walker->hold->walk;
+	uint64_t anchor = frame_count(walker) > walker->first ? frame_at(walker, walker->first)->anchor : 0;
+	return !anchor || usp_walk_owner(walk, 0, cframe.addr) != 0 ||
+	       usp_walk_owner(walk, 0, anchor) == 0;
+}
+
+static void restart(struct walker *walker)
+{
+	walker->hold->capture->size -=
+		(frame_count(walker) - walker->first) * sizeof(struct usp_py_frame);
+	walker->unanchored = walker->first;
+	walker->loop_mark = walker->steps = 0;
+}
+
 static bool walk_by_version(struct walker *walker)
 {
 	const struct usp_py_layout *layout = walker->layout;
@@ -394,8 +427,13 @@ static bool walk_by_version(struct walker *walker)
 		return false;
 	if (minor == 10)
 		return walk_frame_objects(walker, frame) && anchor_frame_objects(walker, cframe);
-	return minor == 11 ? walk_cframes(walker, cframe)
-			   : walk_to_entry_frames(walker, cframe.frame);
+	if (walk_from_cframe(walker, cframe))
+		return true;
+	// A call links its `cframe` in before it fills it, and has no frame until then.
+	if (!is_starting(walker, cframe.addr) || !read_cframe(walker, cframe.previous, &cframe))
+		return false;
+	restart(walker);
+	return walk_from_cframe(walker, cframe);
 }
 
 enum usp_py_chain usp_py_walk_chain(struct usp_py_process *process, struct usp_hold *hold,
