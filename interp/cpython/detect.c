@@ -181,7 +181,14 @@ void *usp_py_detect(struct usp_module *module)
 {
 	struct usp_py_facts facts = { 0 };
 	uint64_t eval, eval_size;
-	if (!find_eval(module, &eval, &eval_size) || !load_layout(module, &facts))
+	if (!find_eval(module, &eval, &eval_size)) {
+		if (usp_module_export(module, "PyEval_EvalFrameEx", &eval, NULL))
+			usp_notice(
+				"CPython before 3.6 (%s) is not supported: showing native frames only",
+				module->path);
+		return NULL;
+	}
+	if (!load_layout(module, &facts))
 		return NULL;
 	usp_py_find_functions(module, eval, eval_size, &facts);
 	return memcpy(usp_alloc(sizeof(facts)), &facts, sizeof(facts));

@@ -397,7 +397,8 @@ static bool walk_from_cframe(struct walker *walker, struct cframe cframe)
 		return false;
 	// The `cframe` and the first entry frame are variables of one call.
 	const struct usp_walk *walk = walker->hold->walk;
-	uint64_t anchor = frame_count(walker) > walker->first ? frame_at(walker, walker->first)->anchor : 0;
+	uint64_t anchor =
+		frame_count(walker) > walker->first ? frame_at(walker, walker->first)->anchor : 0;
 	return !anchor || usp_walk_owner(walk, 0, cframe.addr) != 0 ||
 	       usp_walk_owner(walk, 0, anchor) == 0;
 }

@@ -8,7 +8,8 @@
 enum {
 	FUNCTION_SIZE_MAX = 1 << 20,
 	// A dispatch loop smaller than this has its opcodes elsewhere.
-	TAIL_CALL_EVAL_MAX = 8 << 10,
+	DISPATCH_SIZE_MIN = 20 << 10,
+	PROLOGUE_SIZE_MAX = 1024,
 	// So many branches lead into a cold part, and so many back.
 	COLD_BRANCHES_MIN = 3,
 	TARGET_MAX = 256,
@@ -108,6 +109,15 @@ static bool jumps_back(const struct usp_module *module, const struct target *par
 	return count >= COLD_BRANCHES_MIN;
 }
 
+static bool is_part_of(const struct usp_module *module, const struct target *part,
+		       const struct text *hot)
+{
+	// Some builds have all of the dispatch loop but its start in the cold part.
+	if (hot->bytes.size < PROLOGUE_SIZE_MAX && part->end - part->start > DISPATCH_SIZE_MIN)
+		return true;
+	return part->inner_branches >= COLD_BRANCHES_MIN && jumps_back(module, part, hot);
+}
+
 static struct usp_py_function with_cold_parts(struct usp_module *module, uint64_t start,
 					      uint64_t end)
 {
@@ -126,8 +136,7 @@ static struct usp_py_function with_cold_parts(struct usp_module *module, uint64_
 			target->inner_branches += addr != target->start;
 	}
 	for (size_t i = 0; i < count; i++) {
-		if (targets[i].inner_branches >= COLD_BRANCHES_MIN &&
-		    jumps_back(module, &targets[i], &text))
+		if (is_part_of(module, &targets[i], &text))
 			add_part(&function, targets[i].start, targets[i].end);
 	}
 	return function;
@@ -222,6 +231,14 @@ static struct usp_py_function find_collector(struct usp_module *module, const st
 	return (struct usp_py_function){ 0 };
 }
 
+static uint64_t size_of(const struct usp_py_function *function)
+{
+	uint64_t size = 0;
+	for (size_t i = 0; i < function->part_count; i++)
+		size += function->parts[i].end - function->parts[i].start;
+	return size;
+}
+
 void usp_py_find_functions(struct usp_module *module, uint64_t eval_elf_vaddr, uint64_t eval_size,
 			   struct usp_py_facts *facts)
 {
@@ -231,7 +248,7 @@ void usp_py_find_functions(struct usp_module *module, uint64_t eval_elf_vaddr, u
 	struct text rodata = read_text(module, start, USP_MIN(size, RODATA_MAX));
 	facts->eval = with_cold_parts(module, eval_elf_vaddr, eval_elf_vaddr + eval_size);
 	facts->collector = find_collector(module, &rodata);
-	facts->tail_calls = facts->minor >= 14 && eval_size < TAIL_CALL_EVAL_MAX;
+	facts->tail_calls = facts->minor >= 14 && size_of(&facts->eval) < DISPATCH_SIZE_MIN;
 	facts->has_jit = facts->minor >= 13 && find_string(&rodata, "JIT %s (%d)");
 	if (facts->has_jit && usp_module_export(module, "_PyJIT_Entry", &start, &size))
 		facts->jit_entry = with_cold_parts(module, start, start + size);

@@ -5,12 +5,14 @@
 #include "cpython.h"
 #include "objects.h"
 
+#include "target/proc.h"
+
 #include <sys/syscall.h>
 
 enum {
 	THREAD_SLOTS = 1024,
 	HINT_SLOTS = 8192,
-	STATES_PER_THREAD = 7,
+	STATES_PER_THREAD = 6,
 	SEARCH_MAX = 1 << 14,
 	// A search that is only a precaution may read this many states a sample, on average.
 	STATES_PER_SAMPLE = 16,
@@ -19,6 +21,7 @@ enum {
 
 struct thread {
 	uint64_t states[STATES_PER_THREAD];
+	uint64_t own_tid; // In the target's pid namespace; 0 until it is needed.
 	uint64_t rest; // Samples until the next precautionary search.
 };
 
@@ -71,6 +74,22 @@ static uint64_t robust_list(struct search *search)
 	return search->robust_list;
 }
 
+// For a C library that registers no such list, as musl does not.
+static uint64_t own_tid(struct search *search)
+{
+	if (search->found.own_tid)
+		return search->found.own_tid;
+	USP_CLEANUP(usp_buffer_deinit) struct usp_buffer status = { 0 };
+	search->found.own_tid = search->hold->tid;
+	if (!usp_proc_read(&status, "/proc/%d/status", search->hold->tid))
+		return search->found.own_tid;
+	const char *line = strstr(usp_buffer_text(&status), "\nNSpid:\t");
+	if (line)
+		search->found.own_tid =
+			strtoul(memrchr(line, '\t', strcspn(line + 1, "\n") + 1), NULL, 10);
+	return search->found.own_tid;
+}
+
 static enum owner owner_of(struct search *search, const struct usp_py_state *state)
 {
 	const struct usp_py_layout *layout = search->layout;
@@ -78,7 +97,7 @@ static enum owner owner_of(struct search *search, const struct usp_py_state *sta
 	if (robust_list(search))
 		return search->robust_list - pthread < PTHREAD_SIZE_MAX ? OWNER_HELD : OWNER_OTHER;
 	bool same_tid = layout->thread_tid &&
-			usp_py_u64(state->bytes, layout->thread_tid) == (uint64_t)search->hold->tid;
+			usp_py_u64(state->bytes, layout->thread_tid) == own_tid(search);
 	return same_tid ? OWNER_HELD : OWNER_UNKNOWN;
 }
 
@@ -307,6 +326,7 @@ enum usp_capture usp_py_capture_thread(struct usp_py_process *process, struct us
 	union thread_words last, next;
 	if (!usp_memo_get(&process->threads, hold->tid, last.words))
 		last.thread = (struct thread){ 0 };
+	search.found.own_tid = last.thread.own_tid;
 	find_states(&search, &last.thread);
 	enum usp_capture result = conclude(&search);
 	next.thread = search.found;

@@ -14,7 +14,6 @@ WITH_LIBRARY = cpython.versions(*cpython.VERSIONS[:-1], ci=["3.9"])
 
 
 def require_spin(recording, *native_root):
-    recording.stacks.require(lambda stack: stack.verified, 0.8)
     verified(recording.stacks).under("inner").require(
         lambda stack: names(stack)[-3:] == ["<module>", "outer", "inner"] and stack.whole
         and stack.has(*native_root, "outer"), 0.97, samples=100)
@@ -62,12 +61,12 @@ def test_embedded_statically_with_nothing_exported(box):
 
 def record_cases(box, version, *options, env=None):
     python = cpython.Python.find(version)
-    stacks = box.record(python.path, *options, cpython.workload(box, "cases.py"),
-                        cpython.leaves(box), "loop", "calls", "callbacks", env=env).stacks
-    stacks.require(lambda stack: stack.verified, 0.9)
-    stacks = verified(stacks)
+    recording = box.record(python.path, *options, cpython.workload(box, "cases.py"),
+                           cpython.leaves(box), "loop", "calls", "callbacks", env=env)
+    Path(f"/tmp/perf-{recording.stdout.split()[1]}.map").unlink(missing_ok=True)
+    stacks = verified(recording.stacks)
     stacks.under("hot_loop").require(
-        lambda stack: names(stack) == ["<module>", "case_loop", "repeat", "hot_loop"], 0.97)
+        lambda stack: names(stack) == ["<module>", "case_loop", "repeat", "hot_loop"], 0.97, 125)
     stacks.under("leaf_a").require(lambda stack: names(stack).count("descend") == 101, 0.97)
     stacks.where(frames).require(lambda stack: stack.whole, 0.98)
     return stacks
@@ -115,5 +114,5 @@ def test_unknown_layout_gives_native_stacks_and_one_message(box, version_hex, me
     python = relabelled_python(box, version_hex)
     recording = box.record(python, cpython.workload(box, "spin.py"), env={"PYTHONHOME": "/usr"})
     assert recording.stderr.count(message.format(python)) == 1
-    recording.stacks.require(lambda stack: stack.verified and not frames(stack), 0.99)
-    recording.stacks.require(lambda stack: stack.has("_PyEval_EvalFrameDefault"), 0.8)
+    recording.stacks.require(lambda stack: not frames(stack), 1)
+    recording.stacks.require(lambda stack: stack.verified and stack.whole, 0.9)

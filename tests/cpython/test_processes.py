@@ -38,3 +38,14 @@ def test_exec_into_another_version(module_box, stacks, python):
                             ("in_exec", cpython.Python.find("debian").label)):
         labelled = cpython.labelled(module_box, PROFILE, f"interpreter={label}")
         assert labelled.under(function).samples == stacks.under(function).samples > 50
+
+
+def test_threads_in_a_pid_namespace_without_robust_lists(box, python):
+    """As under musl in a container: no id that the kernel gives matches one in a thread state."""
+    if box.run("unshare", "-Upf", "true", status=None).returncode:
+        pytest.skip("user namespaces are not allowed")
+    stacks = verified(box.record("unshare", "-Upf", python.path, cpython.workload(box, "twins.py"),
+                                 cpython.leaves(box)).stacks)
+    for name in "ab":
+        stacks.under(f"leaf_{name}").require(
+            lambda stack: names(stack)[-2:] == [f"twin_{name}", "burn"], 1)

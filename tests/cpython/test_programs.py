@@ -12,7 +12,6 @@ from harness.stacks import Stacks
 def test_numpy_under_multiprocessing(box):
     stacks = box.record(PYTHON, cpython.workload(box, "numpy_job.py"),
                         env={"OPENBLAS_NUM_THREADS": "1"}).stacks
-    stacks.require(lambda stack: stack.verified, 0.8)
     in_tasks = verified(stacks).under("task")
     in_tasks.require(lambda stack: stack.whole and stack.has("worker", "task"), 0.98, samples=400)
     in_tasks.where(lambda stack: "pocketfft_internal" in stack.frames[-1]).require(

@@ -3,6 +3,7 @@ import asyncio
 import ctypes
 import gc
 import importlib
+import os
 import sys
 import threading
 import time
@@ -254,5 +255,6 @@ def case_loop():
     repeat(hot_loop)
 
 
+print("pid", os.getpid())
 for case in sys.argv[2:] or [name[5:] for name in globals() if name.startswith("case_")]:
     globals()["case_" + case]()

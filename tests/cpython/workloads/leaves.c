@@ -1,5 +1,6 @@
 // C functions for the workloads to call through ctypes.
 #include <pthread.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
@@ -78,4 +79,15 @@ EXPORT(void work_while_damaged(volatile long *place, long damage, int millisecon
 	while (cpu_milliseconds() < end)
 		leaf_b(200000);
 	*place = original;
+}
+
+EXPORT(void forget_robust_list(void))
+{
+	syscall(SYS_set_robust_list, NULL, 3 * sizeof(long));
+}
+
+EXPORT(long announce_and_wait(void))
+{
+	char byte;
+	return write(STDOUT_FILENO, "waiting\n", 8) + read(STDIN_FILENO, &byte, 1);
 }
