@@ -1,5 +1,7 @@
 #include "collector/naming.h"
 
+#include "base/buffer.h"
+
 #include <errno.h>
 #include <sys/stat.h>
 
@@ -50,27 +52,6 @@ void usp_naming_init(struct usp_naming *naming)
 	copy_first(naming->rank, sizeof(naming->rank), rank_variables);
 	copy_first(naming->job, sizeof(naming->job), job_variables);
 	copy_first(naming->task, sizeof(naming->task), task_variables);
-}
-
-size_t usp_naming_labels(const struct usp_naming *naming, struct usp_profile *profile,
-			 struct usp_label ret[USP_NAMING_MAX_LABELS])
-{
-	if (!*naming->rank && !*naming->job && !*naming->task)
-		return 0;
-	const char *const labels[USP_NAMING_MAX_LABELS][2] = {
-		{ "host", naming->host },
-		{ "rank", naming->rank },
-		{ "job", naming->job },
-		{ "task", naming->task },
-	};
-	size_t count = 0;
-	for (size_t i = 0; i < USP_COUNT(labels); i++) {
-		if (!*labels[i][1])
-			continue;
-		ret[count].key = usp_profile_add_string(profile, labels[i][0]);
-		ret[count++].value = usp_profile_add_string(profile, labels[i][1]);
-	}
-	return count;
 }
 
 static bool uses_any(const char *pattern, const char *letters)

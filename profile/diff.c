@@ -11,14 +11,18 @@
 #define FALSE_ALARM_CHANCE 0.01
 // With fewer samples in both profiles together, no function can be significant.
 #define MIN_TESTED_COUNT 7
+// Shares that are closer than this are taken as equal.
+#define SHARE_TOLERANCE 0.01
 
-struct side {
-	struct usp_amount all;
-	double step; // The weight of one sample, or 0 if that is not known.
+enum when {
+	BEFORE,
+	AFTER,
 };
 
+// A function's weight, as the leaf or anywhere, in both profiles.
 struct pair {
-	struct usp_amount before, after;
+	double all[2], verified[2];
+	int64_t count; // Of samples, in both together.
 };
 
 struct pairs {
@@ -26,7 +30,8 @@ struct pairs {
 };
 
 struct comparison {
-	struct side before, after;
+	struct pair whole;
+	double step[2]; // The weight of one sample, or 0 if that is not known.
 	double sigmas_needed;
 };
 
@@ -63,22 +68,25 @@ static double sigmas_needed(size_t test_count)
 
 static double share_scale(const struct comparison *comparison)
 {
-	return (double)comparison->after.all.weight / (double)comparison->before.all.weight;
+	return comparison->whole.all[AFTER] / comparison->whole.all[BEFORE];
 }
 
-static struct usp_change compare(const struct comparison *comparison, struct pair pair,
-				 bool relative)
+// Compares two weights, each multiplied by its scale.
+static struct usp_change measure(const struct comparison *comparison, const double weights[2],
+				 const double scales[2], bool relative)
 {
-	double scale = relative ? share_scale(comparison) : 1;
-	double all = (double)comparison->before.all.weight * scale;
-	struct usp_change change = { .before = (double)pair.before.weight * scale,
-				     .after = (double)pair.after.weight };
+	double common_scale = relative ? share_scale(comparison) : 1;
+	double before_scale = scales[BEFORE] * common_scale;
+	double all = comparison->whole.all[BEFORE] * common_scale;
+	struct usp_change change = { .before = weights[BEFORE] * before_scale,
+				     .after = weights[AFTER] * scales[AFTER] };
 	// Scaling leaves rounding errors.
 	if (fabs(change.after - change.before) < fabs(change.after) * 1e-12)
 		change.before = change.after;
 	double difference = change.after - change.before;
 	change.percent = 100 * difference / all;
-	double before_step = comparison->before.step * scale, after_step = comparison->after.step;
+	double before_step = comparison->step[BEFORE] * before_scale;
+	double after_step = comparison->step[AFTER] * scales[AFTER];
 	if (!before_step || !after_step) {
 		change.significant = difference != 0;
 		return change;
@@ -89,6 +97,24 @@ static struct usp_change compare(const struct comparison *comparison, struct pai
 	double variance = pooled * steps * (relative ? 1 - pooled / all : 1);
 	change.sigmas = variance > 0 ? difference / sqrt(variance) : 0;
 	change.significant = fabs(change.sigmas) >= comparison->sigmas_needed;
+	return change;
+}
+
+static const double unscaled[2] = { 1, 1 };
+
+// An unverified sample lacks its interpreted frames, so a change in how many there are moves weight
+// between functions. A real change also shows in the verified samples alone.
+static struct usp_change compare(const struct comparison *comparison, const struct pair *pair,
+				 bool relative)
+{
+	struct usp_change change = measure(comparison, pair->all, unscaled, relative);
+	double before = comparison->whole.verified[BEFORE] / comparison->whole.all[BEFORE];
+	double after = comparison->whole.verified[AFTER] / comparison->whole.all[AFTER];
+	if (before <= 0 || after <= 0 || fabs(after - before) < SHARE_TOLERANCE)
+		return change;
+	struct usp_change verified =
+		measure(comparison, pair->verified, (double[]){ 1 / before, 1 / after }, relative);
+	change.significant &= verified.significant && verified.percent * change.percent > 0;
 	return change;
 }
 
@@ -103,44 +129,84 @@ static void join_deinit(struct join *join)
 	free(join->pairs.items);
 }
 
-static struct side join_side(struct join *join, struct usp_diff *diff,
-			     const struct usp_profile *profile)
+static struct pairs *join_row(struct join *join, struct usp_diff *diff,
+			      const struct usp_rank_row *row)
 {
+	USP_CLEANUP(usp_freep) char *key = usp_format("%d %s", row->language, row->label);
+	uint32_t id = usp_intern_add_text(&join->keys, key);
+	if (id >= join->pairs.count) {
+		*usp_vector_add(&join->pairs) = (struct pairs){ 0 };
+		*usp_vector_add(&diff->rows) =
+			(struct usp_diff_row){ .label = usp_strdup(row->label),
+					       .language = row->language };
+	}
+	return &join->pairs.items[id];
+}
+
+static void select_verified(struct usp_ranking *ranking, const struct usp_profile *profile)
+{
+	USP_CLEANUP(usp_freep)
+	uint32_t *ids = usp_zalloc(usp_profile_sample_count(profile), sizeof(*ids));
+	size_t count = 0;
+	for (uint32_t id = 0; id < usp_profile_sample_count(profile); id++) {
+		struct usp_profile_sample sample = usp_profile_sample(profile, id);
+		if (!usp_profile_has_marker(profile, &sample, USP_UNVERIFIED))
+			ids[count++] = id;
+	}
+	usp_ranking_select(ranking, ids, count);
+}
+
+static void add_amount(struct pair *pair, enum when when, struct usp_amount amount)
+{
+	pair->all[when] = (double)amount.weight;
+	pair->count += amount.count;
+}
+
+static void join_profile(struct join *join, struct usp_diff *diff, struct comparison *comparison,
+			 enum when when)
+{
+	const struct usp_profile *profile = when == BEFORE ? diff->before : diff->after;
 	USP_CLEANUP(usp_ranking_deinit) struct usp_ranking ranking;
 	usp_ranking_init(&ranking, profile, &(struct usp_rank_options){ 0 });
+	comparison->step[when] = sample_step(profile);
+	add_amount(&comparison->whole, when, ranking.all);
 	usp_vector_each (row, &ranking.rows) {
-		USP_CLEANUP(usp_freep) char *key = usp_format("%d %s", row->language, row->label);
-		uint32_t id = usp_intern_add_text(&join->keys, key);
-		if (id >= join->pairs.count) {
-			*usp_vector_add(&join->pairs) = (struct pairs){ 0 };
-			*usp_vector_add(&diff->rows) =
-				(struct usp_diff_row){ .label = usp_strdup(row->label),
-						       .language = row->language };
-		}
-		struct pairs *pairs = &join->pairs.items[id];
-		*(profile == diff->before ? &pairs->self.before : &pairs->self.after) = row->self;
-		*(profile == diff->before ? &pairs->total.before : &pairs->total.after) =
-			row->total;
+		struct pairs *pairs = join_row(join, diff, row);
+		add_amount(&pairs->self, when, row->self);
+		add_amount(&pairs->total, when, row->total);
 	}
-	return (struct side){ ranking.all, sample_step(profile) };
+	select_verified(&ranking, profile);
+	comparison->whole.verified[when] = (double)ranking.all.weight;
+	usp_vector_each (row, &ranking.rows) {
+		struct pairs *pairs = join_row(join, diff, row);
+		pairs->self.verified[when] = (double)row->self.weight;
+		pairs->total.verified[when] = (double)row->total.weight;
+	}
 }
 
 static size_t count_tests(const struct join *join)
 {
 	size_t count = 0;
 	usp_vector_each (pairs, &join->pairs) {
-		struct pair self = pairs->self, total = pairs->total;
-		count += self.before.count + self.after.count >= MIN_TESTED_COUNT;
-		count += total.before.count + total.after.count >= MIN_TESTED_COUNT &&
-			 memcmp(&self, &total, sizeof(self)) != 0;
+		count += pairs->self.count >= MIN_TESTED_COUNT;
+		count += pairs->total.count >= MIN_TESTED_COUNT &&
+			 pairs->total.count != pairs->self.count;
 	}
 	return USP_MAX(count, 1);
+}
+
+static bool is_trunk(const struct pairs *pairs, const struct pair *whole, enum when when)
+{
+	return !pairs->self.all[when] &&
+	       pairs->total.all[when] >= (1 - SHARE_TOLERANCE) * whole->all[when];
 }
 
 static int compare_rows(const void *left, const void *right)
 {
 	const struct usp_diff_row *a = left, *b = right;
-	int order = b->self.significant - a->self.significant;
+	int order = a->is_trunk - b->is_trunk;
+	if (!order)
+		order = b->self.significant - a->self.significant;
 	if (!order)
 		order = b->total.significant - a->total.significant;
 	if (!order)
@@ -164,26 +230,26 @@ struct usp_error *usp_diff_init(struct usp_diff *diff, const struct usp_profile 
 
 	USP_CLEANUP(join_deinit) struct join join = { 0 };
 	struct comparison comparison = { .sigmas_needed = sigmas_needed(1) };
-	comparison.before = join_side(&join, diff, diff->before);
-	comparison.after = join_side(&join, diff, diff->after);
-	if (comparison.before.all.weight <= 0 || comparison.after.all.weight <= 0)
+	join_profile(&join, diff, &comparison, BEFORE);
+	join_profile(&join, diff, &comparison, AFTER);
+	if (comparison.whole.all[BEFORE] <= 0 || comparison.whole.all[AFTER] <= 0)
 		return usp_error_format("the values of one add up to nothing");
 	diff->before_scale = relative ? share_scale(&comparison) : 1;
-	double steps = comparison.before.step * diff->before_scale + comparison.after.step;
+	double steps = comparison.step[BEFORE] * diff->before_scale + comparison.step[AFTER];
 	diff->noise_percent =
-		100 * comparison.sigmas_needed * sqrt(steps / (double)comparison.after.all.weight);
-	diff->noise_known = comparison.before.step && comparison.after.step;
-	diff->whole =
-		compare(&comparison, (struct pair){ comparison.before.all, comparison.after.all },
-			relative);
+		100 * comparison.sigmas_needed * sqrt(steps / comparison.whole.all[AFTER]);
+	diff->noise_known = comparison.step[BEFORE] && comparison.step[AFTER];
+	diff->whole = measure(&comparison, comparison.whole.all, unscaled, relative);
 
 	comparison.sigmas_needed = sigmas_needed(count_tests(&join));
 	for (size_t i = 0; i < join.pairs.count; i++) {
 		const struct pairs *pairs = &join.pairs.items[i];
-		diff->rows.items[i].self = compare(&comparison, pairs->self, relative);
-		diff->rows.items[i].total = compare(&comparison, pairs->total, relative);
-		diff->shares_changed |= compare(&comparison, pairs->self, true).significant ||
-					compare(&comparison, pairs->total, true).significant;
+		diff->rows.items[i].self = compare(&comparison, &pairs->self, relative);
+		diff->rows.items[i].total = compare(&comparison, &pairs->total, relative);
+		diff->rows.items[i].is_trunk = is_trunk(pairs, &comparison.whole, BEFORE) &&
+					       is_trunk(pairs, &comparison.whole, AFTER);
+		diff->shares_changed |= compare(&comparison, &pairs->self, true).significant ||
+					compare(&comparison, &pairs->total, true).significant;
 	}
 	if (diff->rows.count)
 		qsort(diff->rows.items, diff->rows.count, sizeof(*diff->rows.items), compare_rows);

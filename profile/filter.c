@@ -91,6 +91,16 @@ static bool wants_language(const struct usp_filter *filter, enum usp_language la
 	return !filter->languages || filter->languages & 1u << language;
 }
 
+// Then an unverified sample stays, though it has lost those frames: its time may well be theirs.
+static bool wants_interpreted(const struct usp_filter *filter)
+{
+	for (enum usp_language language = 0; language < USP_LANGUAGE_COUNT; language++) {
+		if (usp_language_is_interpreted(language) && wants_language(filter, language))
+			return true;
+	}
+	return false;
+}
+
 static uint8_t *trace_locations(const struct usp_filter *filter, const struct usp_profile *profile)
 {
 	uint32_t function_count = usp_intern_count(&profile->functions);
@@ -103,7 +113,8 @@ static uint8_t *trace_locations(const struct usp_filter *filter, const struct us
 		if (matches_any(filter->ignore.items, filter->ignore.count, name,
 				function->language))
 			functions[id] |= IGNORED;
-		if (wants_language(filter, function->language))
+		if (wants_language(filter, function->language) ||
+		    (wants_interpreted(filter) && strcmp(name, USP_UNVERIFIED) == 0))
 			functions[id] |= IN_LANGUAGE;
 	}
 	uint8_t *locations = usp_zalloc(usp_intern_count(&profile->locations), 1);

@@ -4,6 +4,10 @@
 
 #include <inttypes.h>
 
+// A few bytes can stand for many inlined calls, which other formats then spell out.
+#define FREE_FRAMES (UINT64_C(1) << 24)
+#define MAX_MEAN_INLINED 32
+
 // By index in the file's tables, the id in the profile.
 struct resolver {
 	struct usp_pprof file;
@@ -11,6 +15,7 @@ struct resolver {
 	USP_VECTOR(uint32_t) mappings, functions, locations;
 	USP_VECTOR(struct usp_label) labels;
 	USP_VECTOR(struct usp_line) lines; // Scratch space.
+	uint64_t stack_locations, stack_frames; // In all samples so far.
 	bool is_ours;
 	const char *missing; // The first kind of thing that is referred to and not there.
 };
@@ -235,6 +240,13 @@ static struct usp_error *resolve_sample(struct resolver *resolver, struct usp_pr
 	}
 	if (frames > USP_MAX_FRAMES)
 		return usp_error_format("a stack is deeper than the limit of 1,048,576 frames");
+	resolver->stack_locations += sample.depth;
+	resolver->stack_frames += frames;
+	if (resolver->stack_frames > FREE_FRAMES + MAX_MEAN_INLINED * resolver->stack_locations)
+		return usp_error_format(
+			"its stacks average more than the limit of %d inlined calls "
+			"for each location",
+			MAX_MEAN_INLINED);
 	for (size_t i = 0; i < sample.label_count; i++)
 		*usp_vector_add(&file->sample_labels) =
 			resolver->labels.items[sample.labels[i].key];

@@ -3,6 +3,9 @@
 #include "base/hash.h"
 #include "profile/timeline.h"
 
+// There are two markers, and in a stack from a folded file the process is a frame before them.
+#define MAX_MARKER_DEPTH 3u
+
 // What `locations` holds, followed by the lines.
 struct stored_location {
 	uint64_t address;
@@ -248,41 +251,32 @@ void usp_profile_keep_columns(struct usp_profile *profile, const size_t *columns
 	profile->default_type = default_type;
 }
 
-static bool has_marker(const struct usp_profile *profile, const struct usp_profile_sample *sample,
-		       uint32_t name)
+bool usp_profile_has_marker(const struct usp_profile *profile,
+			    const struct usp_profile_sample *sample, const char *marker)
 {
-	// In a stack from a folded file, the process is a frame, and comes before the markers.
-	enum {
-		ROOT_DEPTH = 3
-	};
-	for (size_t i = sample->depth - USP_MIN(sample->depth, ROOT_DEPTH); i < sample->depth;
-	     i++) {
-		struct usp_location location = usp_profile_location(profile, sample->locations[i]);
-		if (usp_profile_function(profile, location.lines[0].function)->name == name)
+	for (size_t i = 1; i <= USP_MIN(sample->depth, MAX_MARKER_DEPTH); i++) {
+		struct usp_location location =
+			usp_profile_location(profile, sample->locations[sample->depth - i]);
+		const struct usp_function *function =
+			usp_profile_function(profile, location.lines[0].function);
+		if (function->language == USP_LANGUAGE_MARKER &&
+		    strcmp(usp_profile_string(profile, function->name), marker) == 0)
 			return true;
 	}
 	return false;
 }
 
-static uint64_t count_marked(const struct usp_profile *profile, const char *marker)
-{
-	size_t column = usp_profile_count_column(profile);
-	uint64_t count = 0;
-	uint32_t name;
-	if (!usp_intern_find(&profile->strings, marker, strlen(marker), &name))
-		return 0;
-	for (uint32_t id = 0; id < profile->samples.count; id++) {
-		struct usp_profile_sample sample = usp_profile_sample(profile, id);
-		if (has_marker(profile, &sample, name))
-			count += sample.values[column];
-	}
-	return count;
-}
-
 void usp_profile_count_markers(struct usp_profile *profile)
 {
-	profile->counts.truncated = count_marked(profile, USP_TRUNCATED);
-	profile->counts.unverified = count_marked(profile, USP_UNVERIFIED);
+	size_t column = usp_profile_count_column(profile);
+	profile->counts.truncated = profile->counts.unverified = 0;
+	for (uint32_t id = 0; id < profile->samples.count; id++) {
+		struct usp_profile_sample sample = usp_profile_sample(profile, id);
+		if (usp_profile_has_marker(profile, &sample, USP_TRUNCATED))
+			profile->counts.truncated += sample.values[column];
+		if (usp_profile_has_marker(profile, &sample, USP_UNVERIFIED))
+			profile->counts.unverified += sample.values[column];
+	}
 }
 
 void usp_profile_frame_text(const struct usp_profile *profile, struct usp_line line,

@@ -225,6 +225,44 @@ void usp_grouping_deinit(struct usp_grouping *grouping)
 	free(grouping->groups.items);
 }
 
+static double excess(const struct usp_spread *spread)
+{
+	return (double)spread->row.self.weight - spread->mean;
+}
+
+static int compare_spreads(const void *left, const void *right)
+{
+	const struct usp_spread *a = left, *b = right;
+	int order = USP_COMPARE(excess(b), excess(a));
+	return order ? order : strcmp(a->row.label, b->row.label);
+}
+
+size_t usp_grouping_most_uneven(const struct usp_grouping *grouping, struct usp_ranking *ranking,
+				struct usp_spread *ret, size_t max_count)
+{
+	size_t count = ranking->index->entries.count, found = 0;
+	USP_CLEANUP(usp_freep) struct usp_spread *spreads = usp_zalloc(count, sizeof(*spreads));
+	usp_vector_each (group, &grouping->groups) {
+		usp_ranking_select(ranking, group->samples.items, group->samples.count);
+		usp_vector_each (id, &ranking->index->visited) {
+			const struct usp_rank_row *row = &ranking->index->entries.items[*id].row;
+			struct usp_spread *spread = &spreads[*id];
+			spread->mean += (double)row->self.weight;
+			if (row->self.weight > spread->row.self.weight)
+				*spread = (struct usp_spread){ *row, group, spread->mean };
+		}
+	}
+	for (size_t i = 0; i < count; i++) {
+		spreads[i].mean /= (double)USP_MAX(grouping->groups.count, 1);
+		if (spreads[i].group && excess(&spreads[i]) > 0)
+			spreads[found++] = spreads[i];
+	}
+	qsort(spreads, found, sizeof(*spreads), compare_spreads);
+	found = USP_MIN(found, max_count);
+	memcpy(ret, spreads, found * sizeof(*ret));
+	return found;
+}
+
 const char *usp_value_text(double value, const char *unit, char text[USP_VALUE_TEXT_SIZE])
 {
 	// For each unit, from the largest step to the smallest.

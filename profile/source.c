@@ -7,7 +7,7 @@ enum {
 	GZIP_WINDOW_BITS = 15 + 16,
 	// A gzipped input may inflate to this size, plus its own size times the ratio. A bomb's
 	// ratio is about 1,000, and that of unspool's own files always stays below the limit.
-	FREE_INFLATED_SIZE = 64 << 20,
+	FREE_INFLATED_SIZE = 16 << 20,
 	MAX_RATIO = 256,
 };
 
@@ -90,7 +90,7 @@ static bool inflate_more(struct usp_source *source)
 	if (status != Z_OK && status != Z_STREAM_END)
 		return fail(source, "its gzip data is damaged");
 	if (source->inflated_size > FREE_INFLATED_SIZE + source->packed_size * MAX_RATIO)
-		return fail(source, "it inflates past the limit of 64 MiB plus 256 times its size; "
+		return fail(source, "it inflates past the limit of 16 MiB plus 256 times its size; "
 				    "if it really is a profile, gunzip it first");
 	return true;
 }

@@ -4,6 +4,10 @@
 
 #include <inttypes.h>
 
+enum {
+	UNEVEN_COUNT = 3
+};
+
 struct view {
 	const struct usp_report_table *table;
 	const struct usp_profile *profile;
@@ -117,6 +121,23 @@ static void print_groups(const struct view *view)
 	putchar('\n');
 }
 
+static void print_uneven(struct view *view)
+{
+	struct usp_spread spreads[UNEVEN_COUNT];
+	size_t count =
+		usp_grouping_most_uneven(&view->grouping, &view->ranking, spreads, UNEVEN_COUNT);
+	for (size_t i = 0; i < count; i++) {
+		const struct usp_spread *spread = &spreads[i];
+		double weight = (double)spread->row.self.weight;
+		char text[USP_VALUE_TEXT_SIZE];
+		usp_print_styled(NULL, "uneven: %s has %s in %s, %.2f times its mean",
+				 spread->row.label,
+				 usp_value_text(weight, usp_weight_unit(view->profile), text),
+				 spread->group->name, weight / spread->mean);
+		putchar('\n');
+	}
+}
+
 void usp_report_print_text(const struct usp_report_table *table, const struct usp_profile *profile)
 {
 	USP_CLEANUP(view_deinit) struct view view;
@@ -130,6 +151,7 @@ void usp_report_print_text(const struct usp_report_table *table, const struct us
 		return;
 	}
 	print_groups(&view);
+	print_uneven(&view);
 	usp_vector_each (group, &view.grouping.groups) {
 		usp_ranking_select(&view.ranking, group->samples.items, group->samples.count);
 		putchar('\n');

@@ -1,7 +1,7 @@
 // What a batch engine says about this process, as labels and as parts of an output's name.
 #pragma once
 
-#include "profile/profile.h"
+#include "base/error.h"
 
 #include <time.h>
 
@@ -12,12 +12,6 @@ struct usp_naming {
 
 // Reads the host's name, and the variables of Open MPI, PMIx, PMI, Slurm, PBS and LSF.
 void usp_naming_init(struct usp_naming *naming);
-
-// Under a batch engine, fills `ret` with those of `host`, `rank`, `job` and `task` that are known,
-// as strings of the profile, and returns their number. Elsewhere returns 0.
-#define USP_NAMING_MAX_LABELS 4
-size_t usp_naming_labels(const struct usp_naming *naming, struct usp_profile *profile,
-			 struct usp_label ret[USP_NAMING_MAX_LABELS]);
 
 // Expands %h (host), %r (rank), %j (job), %a (array task), %p (`pid`), %t (`start`, in UTC) and %%.
 // In a job array, %r is TASK.RANK unless the pattern has %a. An error is one of usage.

@@ -14,6 +14,7 @@ struct usp_diff_row {
 	char *label; // As in struct usp_rank_row.
 	enum usp_language language;
 	struct usp_change self, total;
+	bool is_trunk; // Like main, it only calls and is in nearly every stack, so it says nothing.
 };
 
 struct usp_diff {
@@ -25,7 +26,7 @@ struct usp_diff {
 			  // significant.
 	bool shares_changed; // Whether any function's share of its profile changed significantly.
 	struct usp_change whole;
-	USP_VECTOR(struct usp_diff_row) rows; // The significant first, then by change in self.
+	USP_VECTOR(struct usp_diff_row) rows; // The significant first, and the trunk last.
 };
 
 // With `relative`, it compares shares and not amounts. Call usp_diff_deinit after a failure too.

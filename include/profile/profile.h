@@ -124,6 +124,9 @@ size_t usp_profile_weight_column(const struct usp_profile *profile);
 size_t usp_profile_count_column(const struct usp_profile *profile);
 // Keeps only these columns, in this order.
 void usp_profile_keep_columns(struct usp_profile *profile, const size_t *columns, size_t count);
+// `marker` is USP_TRUNCATED or USP_UNVERIFIED.
+bool usp_profile_has_marker(const struct usp_profile *profile,
+			    const struct usp_profile_sample *sample, const char *marker);
 // Sets the counts of truncated and unverified samples from the markers in the stacks.
 void usp_profile_count_markers(struct usp_profile *profile);
 

@@ -50,6 +50,19 @@ struct usp_grouping {
 void usp_grouping_init(struct usp_grouping *grouping, const struct usp_profile *profile,
 		       const char *const *keys, size_t key_count);
 void usp_grouping_deinit(struct usp_grouping *grouping);
+
+// How a function's self weight is spread over groups.
+struct usp_spread {
+	struct usp_rank_row row; // In the group where it weighs most.
+	const struct usp_group *group; // That group.
+	double mean;
+};
+
+// Fills `ret` with the functions whose largest weight is furthest above their mean, and returns
+// their number. Ranks that spin while they wait have equal sums, so only this tells them apart.
+// It leaves the ranking at the last group's selection.
+size_t usp_grouping_most_uneven(const struct usp_grouping *grouping, struct usp_ranking *ranking,
+				struct usp_spread *ret, size_t max_count);
 // Appends "host=a rank=1". A label that the sample lacks has the value "(none)".
 void usp_group_name(const struct usp_profile *profile, const struct usp_profile_sample *sample,
 		    const char *const *keys, size_t key_count, struct usp_buffer *name);

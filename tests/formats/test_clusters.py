@@ -19,19 +19,18 @@ def record(box, pattern="prof/%h-%r.pb.gz"):
     return box.unspool, "record", "-o", pattern, "--"
 
 
-def profiles(box, folder="prof"):
-    return sorted(str(path.relative_to(box.path / folder))
-                  for path in (box.path / folder).rglob("*") if path.is_file())
+def profiles(box):
+    return sorted(str(path.relative_to(box.path / "prof"))
+                  for path in (box.path / "prof").rglob("*") if path.is_file())
 
 
-def check_imbalance(box, folder="prof"):
+def check_imbalance(box):
     """Rank 0 solves for 200 ms and rank 1 for 600 ms."""
-    assert profiles(box, folder) == [f"{HOST}-0.pb.gz", f"{HOST}-1.pb.gz"]
-    arguments = (folder, "--focus", "^solve$", "--group-by")
-    text = report(box, *arguments, "rank").stdout
+    assert profiles(box) == [f"{HOST}-0.pb.gz", f"{HOST}-1.pb.gz"]
+    text = report(box, "prof", "--group-by", "rank", "--ignore", "^P?MPI_").stdout
     print(text)
-    assert "imbalance: rank=1 has 1." in text
-    groups = table(box, *arguments, "host,job,rank")["groups"]
+    assert re.search(r"^uneven: solve has .* in rank=1, ", text, re.M)
+    groups = table(box, "prof", "--focus", "^solve$", "--group-by", "host,job,rank")["groups"]
     job = groups[0]["labels"]["job"]
     assert [group["labels"] for group in groups] == [
         {"host": HOST, "job": job, "rank": rank} for rank in "01"]
@@ -145,7 +144,7 @@ def test_mpirun_inside_a_batch_job(box, slurm):
     assert check_imbalance(box) == number
 
 
-def test_array_tasks_do_not_overwrite_one_another(box, slurm):
+def test_array_tasks_stay_apart_and_an_array_reduces_them(box, slurm):
     job = box.cc("formats/workloads/phases.c")
     number = submit(box, slurm, " ".join([*record(box), f"{job} 100 0 0"]), "--array=0-2")
     wait_for_jobs(box, slurm)
@@ -153,6 +152,14 @@ def test_array_tasks_do_not_overwrite_one_another(box, slurm):
     groups = table(box, "prof", "--group-by", "job,task,rank")["groups"]
     assert [group["labels"] for group in groups] == [
         {"job": number, "task": task, "rank": "0"} for task in "012"]
+
+    # The recipe in docs/clusters.md.
+    box.run("sh", "-c", "mkdir parts; find prof -name '*.pb.gz' >list; split -d -a1 -n r/2 list list.")
+    submit(box, slurm, f"{box.unspool} report $(cat list.$SLURM_ARRAY_TASK_ID) "
+           "-o parts/$SLURM_ARRAY_TASK_ID.pb.gz", "--array=0-1")
+    wait_for_jobs(box, slurm)
+    report(box, "parts", "-o", "all.pb.gz")
+    assert table(box, "all.pb.gz", "--group-by", "job,task,rank")["groups"] == groups
 
 
 def test_a_cancelled_job_leaves_its_profile(box, slurm):

@@ -51,11 +51,14 @@ samples: 10000 before, 10740 after: +7.4%
 SELF BEFORE      AFTER     SELF          TOTAL        LANGUAGE  FUNCTION
        5000       6000   +10.0%         +10.0%        native    a
        1000        700    -3.0%          -3.0%        native    c
+       4000       4040    +0.4% noise    +0.4% noise  native    b
           0          0    +0.0%          +7.4%        native    job
-          0          0    +0.0%          +7.4%        native    main
 ... and 1 more; --top 0 shows all
 """
-    assert "+0.4% noise" in diff(box, *pair).stdout
+
+
+def verified(count, unverified):
+    return {"j;f (x.py:1)": count, "j;[unverified];_PyEval_EvalFrameDefault": unverified}
 
 
 SPREAD = {f"job;main;step;f{number}": 50 for number in range(100)}
@@ -75,6 +78,10 @@ SPREAD = {f"job;main;step;f{number}": 50 for number in range(100)}
     ({"j;a": 5000, "j;b": 5000}, {"j;a": 3000, "j;b": 2000}, "5 --relative", "a itself"),
     ({"j;a": 90000, "j;b": 10000}, {"j;a": 90000, "j;b": 11000}, "5", None),
     ({"j;a": 90000, "j;b": 10000}, {"j;a": 90000, "j;b": 11000}, "5 --focus b", "b itself"),
+    (verified(9000, 1000), verified(7000, 3000), "5", None),
+    (verified(7000, 3000), verified(9000, 1000), "5", None),
+    (verified(7000, 3000), verified(9000, 1000), "5 --language python", None),
+    (verified(7000, 3000), {**verified(9000, 1000), "j;g (x.py:1)": 1000}, "5", "g (x.py) itself"),
     ({"j;old_name;a": 5000}, {"j;new_name;a": 5000}, "1", None),
 ])
 def test_gate(box, before, after, flags, culprit):

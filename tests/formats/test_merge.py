@@ -1,7 +1,8 @@
 """Merging files and folders."""
-import gzip
+import json
 import os
 import random
+import re
 from collections import Counter
 
 import pytest
@@ -52,22 +53,21 @@ def test_the_number_of_threads_changes_no_byte(module_box, thousand):
     assert (module_box.path / "1.pb.gz").read_bytes() == (module_box.path / "7.pb.gz").read_bytes()
 
 
-def test_ten_thousand_profiles_fit_in_80_megabytes(box):
-    """Each keeps its own labels and was loaded at its own address."""
-    profile = Pprof(base=0x7f00_0000_0000)
-    for stack in range(50):
-        profile.add([f"f{stack // 2**level}_{level}" for level in range(12, -1, -1)], 1, rank="@@@@")
-    template = profile.encode()
-    mapping_and_addresses = bytes([0x80, 0xe0, 0x1f])  # The top of each address, as a varint.
-    assert template.count(mapping_and_addresses) > 50
-    (box.path / "prof").mkdir()
-    for rank in range(10_000):
-        moved = bytes([0x80 | rank % 128, 0x80 | rank // 128, 0x1f])
-        contents = template.replace(b"@@@@", b"%04d" % rank).replace(mapping_and_addresses, moved)
-        (box.path / f"prof/{rank}.pb.gz").write_bytes(gzip.compress(contents, 1))
-    box.run("prlimit", "--data=80000000", box.unspool, "report", "prof", "-j2", "-o", "all.pb.gz")
-    groups = table(box, "all.pb.gz", "--group-by", "rank", "--top", 1)["groups"]
-    assert [group["samples"] for group in groups] == [50] * 10_000
+def test_ten_thousand_profiles_fit_in_40_megabytes(module_box, thousand):
+    done = module_box.run("prlimit", "--data=40000000", module_box.unspool, "report", "-j2",
+                          *["prof"] * 10, "-o", "all.pb.gz", "--json", "--top", 1)
+    assert json.loads(done.stdout)["profiles"] == 10_000
+    assert folded(module_box, "all.pb.gz", "--group-by", "rank") == {
+        stack: 10 * count for stack, count in thousand.items()}
+
+
+def test_runs_at_different_addresses_share_their_stacks(box):
+    for name, base in (("a", 0x400000), ("b", 0x7f0000000000)):
+        Pprof(base=base).add("main;work", 3).save(box.path / name)
+    report(box, "a", "b", "-o", "both.pb.gz")
+    raw = go_pprof(box, "-raw", "both.pb.gz")
+    assert re.findall(r"^ +(\d+) +\d+: ", raw, re.M) == ["6"]
+    assert re.findall(r"(0x\w+) M=1 (\w+)", raw) == [("0x400010", "work"), ("0x400020", "main")]
 
 
 def test_different_rates_merge_by_time(box):

@@ -69,6 +69,12 @@ def test_a_language_keeps_only_its_frames(box, job):
         "main": 40, "main;deflate": 20, "[truncated];operator()": 40}
 
 
+def test_a_language_keeps_the_samples_that_lost_its_frames(box):
+    (box.path / "x").write_text("job;main;run (job.py:1) 3\njob;[unverified];main 2\njob;main 1\n")
+    assert folded(box, "x", "--language", "python") == {"run (job.py:1)": 3, "[unverified]": 2}
+    assert folded(box, "x", "--language", "kernel") == {}
+
+
 def test_groups(box, job):
     text = report(box, job, "--group-by", "rank").stdout
     assert """\
@@ -76,8 +82,10 @@ def test_groups(box, job):
   40.0%    40.0 ms        40    0.80x  rank=2
   60.0%    60.0 ms        60    1.20x  rank=10
 imbalance: rank=10 has 1.20 times the mean
+uneven: operator() has 40.0 ms in rank=10, 2.00 times its mean
+uneven: total (job.py) has 40.0 ms in rank=2, 2.00 times its mean
 """ in text
-    assert text.index("total (job.py)") < text.rindex("rank=10") < text.index("deflate")
+    assert text.rindex("total (job.py)") < text.rindex("rank=10") < text.rindex("deflate")
     groups = table(box, job, "--group-by", "rank,thread")["groups"]
     assert [(group["labels"], group["samples"], group["functions"][0]["name"])
             for group in groups[1:3]] == [({"rank": "2", "thread": "worker-2"}, 10, "total"),
