@@ -113,7 +113,7 @@ static bool copy_frames(struct usp_ruby *ruby, struct usp_hold *hold,
 		.thread_name = thread->name,
 		.collecting = thread->collecting,
 		.truncated = count < depth,
-		.rooted = usp_ruby_learn_root(ruby, hold->walk, hold->memory),
+		.rooted = usp_ruby_learn_root(ruby, hold, thread->context),
 	};
 	uint8_t *bytes = usp_buffer_extend(hold->scratch, count * frame_size);
 	struct usp_ruby_stack stack;

@@ -83,10 +83,16 @@ enum {
 	USP_RUBY_FLAG_LOCAL = 0x02, // No environment encloses this one.
 };
 
+enum {
+	// Patch releases add members to the large structs, so a late member is sought this far
+	// around.
+	USP_RUBY_DRIFT_WORDS = 4
+};
+
 // What differs by minor version or architecture.
 struct usp_ruby_layout {
 	uint16_t machine, major, minor;
-	uint16_t frame_size;
+	uint16_t frame_size, ec_stack_start;
 	uint16_t thread_ec, thread_name;
 	uint16_t ractor_running_ec, vm_lock_owner;
 	uint16_t body_path, body_base_label, body_label, body_first_line;

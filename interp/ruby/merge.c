@@ -2,7 +2,6 @@
 // frames, the outermost of which is marked FINISH, so the two are paired by counting.
 #include "capture.h"
 #include "lines.h"
-#include "root.h"
 
 enum {
 	// Ruby 3.1 enters compiled code through a helper of the loop.
@@ -244,9 +243,6 @@ bool usp_ruby_decode(void *state, const void *capture, size_t size, struct usp_m
 						      .native_index = added[1].native_index };
 	merge->frames.count += collecting + count;
 	merge->rooted |= pairing.capture->rooted;
-	if (merge->walk->stop == USP_STOP_ROOT &&
-	    usp_ruby_ends_in_phantom(pairing.ruby, merge->walk))
-		merge->hidden[merge->walk->count - 1] = true;
 	merge->truncated |= pairing.capture->truncated;
 	if (pairing.capture->thread_name)
 		merge->thread_name = pairing.capture->thread_name;

@@ -4,11 +4,7 @@
 
 #include "state.h"
 
-// Whether a walk that stopped short has in fact reached such a root. Later walks then stop there.
-bool usp_ruby_learn_root(struct usp_ruby *ruby, const struct usp_walk *walk,
-			 struct usp_memory *memory);
-// Whether the walk's last frame, which is in the interpreter, has no caller.
-bool usp_ruby_is_root(const struct usp_ruby *ruby, const struct usp_walk *walk,
-		      struct usp_memory *memory, const struct usp_regs *regs);
-// Whether the last frame is only the first function's own address, and no call at all.
-bool usp_ruby_ends_in_phantom(const struct usp_ruby *ruby, const struct usp_walk *walk);
+// Whether a walk that stopped short has in fact reached the start of its context's native stack.
+// Later walks then end there as whole.
+bool usp_ruby_learn_root(struct usp_ruby *ruby, const struct usp_hold *hold, uint64_t context);
+bool usp_ruby_is_root(const struct usp_ruby *ruby, const struct usp_frame *frame);

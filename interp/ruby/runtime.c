@@ -84,7 +84,7 @@ static enum usp_step step(void *state, const struct usp_walk *walk, struct usp_m
 	const struct usp_frame *frame = &walk->frames[walk->count - 1];
 	if (usp_ruby_is_anonymous(frame))
 		return usp_ruby_step_compiled(state, frame, memory, regs);
-	return usp_ruby_is_root(state, walk, memory, regs) ? USP_STEP_ROOT : USP_STEP_UNKNOWN;
+	return usp_ruby_is_root(state, frame) ? USP_STEP_ROOT : USP_STEP_UNKNOWN;
 }
 
 static void *attach(void *facts, const struct usp_attachment *attachment, void *forked_from)

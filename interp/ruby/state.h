@@ -16,7 +16,7 @@ struct usp_ruby_facts {
 	_Atomic uint64_t symbols_elf_vaddr; // Of ruby_global_symbols, once a process has shown it.
 	struct usp_memo call_sites; // Whether an ELF address follows an indirect call.
 	struct usp_memo method_callers; // The functions that were seen to call a C method.
-	struct usp_memo roots; // Where the null return address is, in frames that had one.
+	struct usp_memo roots; // The return addresses into the first function of a native stack.
 };
 
 enum usp_ruby_perf_map {

@@ -13,8 +13,6 @@ enum {
 	SEARCH_FRAMES = 24,
 	SEARCH_BYTES = 16384,
 	SAMPLES_BETWEEN_SEARCHES = 16,
-	// Patch releases add members to rb_thread_t and rb_ractor_t.
-	DRIFT_WORDS = 4,
 	MAX_STRUCT_WORDS = 128,
 };
 
@@ -158,7 +156,7 @@ static bool take_snapshot(const struct usp_ruby *ruby, const struct usp_hold *ho
 		{ hint->objspace, ret->objspace, usp_ruby_objspace_size(&ruby->facts->binary) },
 		{ hint->context, ret->context, sizeof(ret->context) },
 		{ hint->thread, ret->thread,
-		  ruby->facts->layout->thread_name + (DRIFT_WORDS + 1) * 8 },
+		  ruby->facts->layout->thread_name + (USP_RUBY_DRIFT_WORDS + 1) * 8 },
 	};
 	return hint->context && usp_memory_read_pieces(hold->memory, pieces, USP_COUNT(pieces)) &&
 	       is_own_context(ruby, hold, ret->context) &&
@@ -173,11 +171,12 @@ static bool runs_collector(const struct usp_ruby *ruby, const struct usp_hold *h
 {
 	const struct usp_ruby_layout *layout = ruby->facts->layout;
 	uint64_t ractor = snapshot->thread[USP_RUBY_THREAD_RACTOR / 8], owner;
-	uint64_t near[2 * DRIFT_WORDS + 1];
+	uint64_t near[2 * USP_RUBY_DRIFT_WORDS + 1];
 	if (!usp_memory_u64(hold->memory, hint->vm + layout->vm_lock_owner, &owner) ||
 	    (usp_ruby_is_pointer(owner) && owner != ractor) ||
-	    !usp_memory_read(hold->memory, ractor + layout->ractor_running_ec - DRIFT_WORDS * 8,
-			     near, sizeof(near)))
+	    !usp_memory_read(hold->memory,
+			     ractor + layout->ractor_running_ec - USP_RUBY_DRIFT_WORDS * 8, near,
+			     sizeof(near)))
 		return false;
 	for (size_t i = 0; i < USP_COUNT(near); i++)
 		if (near[i] == hint->context)
@@ -190,7 +189,7 @@ static uint64_t name_value(const struct usp_ruby *ruby, const uint64_t *thread)
 {
 	const uint64_t least_nil = 4;
 	size_t usual = ruby->facts->layout->thread_name / 8;
-	for (size_t step = 0; step <= 2 * DRIFT_WORDS; step++) {
+	for (size_t step = 0; step <= 2 * USP_RUBY_DRIFT_WORDS; step++) {
 		const uint64_t *word =
 			step % 2 ? &thread[usual + (step + 1) / 2] : &thread[usual - step / 2];
 		if (word[0] >= least_nil && word[-1] < least_nil && word[-2] >= least_nil)
@@ -239,6 +238,7 @@ bool usp_ruby_find_thread(struct usp_ruby *ruby, const struct usp_hold *hold, bo
 	struct snapshot snapshot;
 	bool found = locate(ruby, hold, expected, &now.hint, &snapshot);
 	if (found) {
+		ret->context = now.hint.context;
 		ret->top_frame = snapshot.context[USP_RUBY_EC_FRAME / 8];
 		ret->frames_end = frames_end(snapshot.context);
 		ret->values = snapshot.context[USP_RUBY_EC_STACK / 8];

@@ -5,6 +5,7 @@
 #include "state.h"
 
 struct usp_ruby_thread {
+	uint64_t context; // Its rb_execution_context_t.
 	uint64_t top_frame, frames_end; // The control frames: an array, innermost first.
 	uint64_t values; // The stack of values and environments, outermost first.
 	struct usp_ruby_epochs epochs;

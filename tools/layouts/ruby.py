@@ -33,6 +33,7 @@ MEMBERS = {
     "major": "RUBY_API_VERSION_MAJOR",
     "minor": "RUBY_API_VERSION_MINOR",
     "frame_size": "sizeof(rb_control_frame_t)",
+    "ec_stack_start": offset("rb_execution_context_struct", "machine.stack_start"),
     "thread_ec": offset("rb_thread_struct", "ec"),
     "thread_name": offset("rb_thread_struct", "name"),
     "ractor_running_ec": offset("rb_ractor_struct", "threads.running_ec"),
