@@ -249,8 +249,11 @@ static void find_offline(struct finder *finder)
 
 static void find_vdso(struct finder *finder)
 {
-	// That of a 32-bit process is another.
-	finder->found = finder->report->start > UINT32_MAX ? usp_module_of_vdso() : NULL;
+	if (finder->report->start <= UINT32_MAX) {
+		finder->cause = "it is the vDSO of a 32-bit process";
+		return;
+	}
+	finder->found = usp_module_of_vdso();
 	if (!finder->search->offline ||
 	    (finder->found && finder->build_id.size && is_mapped_file(finder, finder->found)))
 		return;

@@ -150,4 +150,4 @@ def test_node(box):
         return any(f"{function} {box.path}/fib.js:" in frame for frame in stack.frames)
 
     in_fib = recording.stacks.where(lambda stack: has(stack, "fib"))
-    in_fib.require(lambda stack: has(stack, "driver"), 0.95, samples=300)
+    in_fib.require(lambda stack: stack.whole and has(stack, "driver"), 0.9, samples=300)

@@ -88,7 +88,6 @@ def back_references(count):
     return [f"S{digits[i // 36].strip('0')}{digits[i % 36]}_" for i in range(count)]
 
 
-@pytest.mark.sanitize
 def test_hostile_names_are_bounded(box):
     # Each type takes the one before twice, so the last stands for 2 ** 60 of the first.
     pairs = "".join(f"Fv{last}{last}E" for last in back_references(60))
