@@ -72,7 +72,7 @@ static const char *call_in_slot_at(struct usp_beam_node *node, struct usp_memory
 	return call;
 }
 
-// Every OTP behaviour starts in proc_lib, which keeps the real call in the process's dictionary.
+// OTP's behaviours and Elixir's tasks all start alike, and keep the real call in the dictionary.
 static const char *translated_call(struct usp_beam_node *node, struct usp_memory *memory,
 				   const uint64_t *process)
 {
@@ -115,8 +115,8 @@ const char *usp_beam_process_label(struct usp_beam_node *node, struct usp_memory
 		usp_beam_call_code(node, memory, process + layout->initial);
 	if (!initial)
 		return NULL;
-	const char *call = usp_starts_with(initial->name, "proc_lib:init_p/")
-				   ? translated_call(node, memory, process)
-				   : NULL;
+	bool generic = usp_starts_with(initial->name, "proc_lib:init_p/") ||
+		       usp_starts_with(initial->name, "Task.Supervised.");
+	const char *call = generic ? translated_call(node, memory, process) : NULL;
 	return call ? call : initial->name;
 }

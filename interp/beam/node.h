@@ -64,7 +64,7 @@ struct usp_beam_node {
 	struct usp_memo atoms, calls, exports, labels, modules, owners, sites, functions, stubs;
 	// The tracker's alone.
 	struct usp_beam_layout probed;
-	unsigned failures;
+	unsigned failures, booted_failures;
 	uint64_t first_failure_ns;
 };
 

@@ -13,6 +13,8 @@ enum {
 	MAX_GLOBALS_SIZE = 16 << 20,
 	// The emulator starts with some twenty modules, and loads this many while it boots.
 	BOOTED_MODULES = 40,
+	MAX_BOOTED_FAILURES = 2,
+	MIN_FAILURES = 16,
 	PATIENCE_SECONDS = 5,
 };
 
@@ -138,11 +140,12 @@ static void detach(void *state)
 // A probe also fails while the node starts, or if what it looks at changes under it.
 static bool out_of_patience(struct usp_beam_node *node, bool booted)
 {
-	if (!node->failures++) {
+	if (!node->failures++)
 		node->first_failure_ns = usp_now_ns();
-		return false;
-	}
-	return booted || usp_now_ns() - node->first_failure_ns > PATIENCE_SECONDS * USP_SECOND;
+	node->booted_failures += booted;
+	return node->booted_failures >= MAX_BOOTED_FAILURES ||
+	       (node->failures >= MIN_FAILURES &&
+		usp_now_ns() - node->first_failure_ns > PATIENCE_SECONDS * USP_SECOND);
 }
 
 static void probe_layout(struct usp_beam_node *node, const struct usp_beam_globals *globals,
@@ -151,7 +154,7 @@ static void probe_layout(struct usp_beam_node *node, const struct usp_beam_globa
 	size_t module_count = 0;
 	const char *missing = usp_beam_probe(globals, space, memory, &node->probed, &module_count);
 	if (!missing) {
-		node->failures = 0;
+		node->failures = node->booted_failures = 0;
 		node->layout = &node->probed;
 	} else if (out_of_patience(node, module_count >= BOOTED_MODULES)) {
 		usp_notice("%s has an unknown layout: %s was not found; showing native stacks only",
