@@ -156,7 +156,7 @@ static bool find_route(struct usp_memory *memory, const struct usp_beam_point *p
 {
 	*ret = (struct usp_beam_route){ USP_BEAM_STACK_LIVE, USP_BEAM_CALLEE_HELPER };
 	uint64_t pc = point->regs.pc;
-	bool shared = !point->site.module_start, stack_known = false;
+	bool shared = point->shared, stack_known = false;
 	if (shared && !point->interrupted)
 		ret->callee = find_callee(memory, pc);
 	for (size_t left = shared ? STUB_ROUTE_STEPS : MODULE_ROUTE_STEPS; left; left--) {

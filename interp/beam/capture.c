@@ -229,12 +229,11 @@ static bool recall_route(const struct visit *visit, const struct usp_beam_point 
 static bool find_route(const struct visit *visit, const struct usp_beam_point *point,
 		       struct usp_beam_route *ret)
 {
-	bool shared = !point->site.module_start;
-	if (shared && recall_route(visit, point, ret))
+	if (point->shared && recall_route(visit, point, ret))
 		return true;
 	if (!visit->node->machine->find_route(visit->hold->memory, point, ret))
 		return false;
-	if (shared)
+	if (point->shared)
 		usp_memo_put(&visit->node->stubs, route_key(point),
 			     (uint64_t[]){ ret->stack, ret->callee });
 	return true;
@@ -260,6 +259,18 @@ static const struct usp_code *callee_code(struct visit *visit, const struct usp_
 	return NULL;
 }
 
+// A module that is known is checked later, in one system call with those of the callers.
+static bool classify(struct visit *visit, struct usp_beam_point *point)
+{
+	uint64_t addr = usp_beam_point_address(point);
+	if (usp_beam_sites_expect(&visit->sites, addr))
+		return true;
+	if (!usp_beam_sites_find(&visit->sites, addr, &point->site))
+		return false;
+	point->shared = !point->site.module_start;
+	return true;
+}
+
 static enum usp_capture capture_generated(struct visit *visit, struct usp_beam_point *point)
 {
 	struct usp_beam_route route;
@@ -269,15 +280,11 @@ static enum usp_capture capture_generated(struct visit *visit, struct usp_beam_p
 	uint64_t process_addr;
 	if (!usp_regs_get(&point->regs, visit->node->machine->process_reg, &process_addr))
 		process_addr = scheduled_process(visit);
-	uint64_t addr = point->regs.pc - !point->interrupted;
-	if (!read_process(visit, process_addr) || !find_site(visit, addr, &point->site) ||
+	if (!read_process(visit, process_addr) || !classify(visit, point) ||
 	    !find_route(visit, point, &route))
 		return USP_CAPTURE_DOUBT;
 	if (route.stack == USP_BEAM_STACK_NONE)
 		return finish_without_process(visit);
-	if (point->interrupted && point->site.code &&
-	    visit->node->machine->in_veneer(visit->hold->memory, point))
-		point->site.code = NULL;
 	struct usp_beam_stack_request request = {
 		.hold = visit->hold,
 		.sites = &visit->sites,
@@ -327,7 +334,7 @@ enum usp_capture usp_beam_capture(void *state, struct usp_hold *hold)
 	if (generated) {
 		node->started = true;
 		visit.head.generated_sp = last->sp;
-		struct usp_beam_point point = { walk->last_regs, last->interrupted, { 0 } };
+		struct usp_beam_point point = { .regs = walk->last_regs, .interrupted = last->interrupted };
 		return visit.layout ? capture_generated(&visit, &point) : USP_CAPTURE_DOUBT;
 	}
 	if (!visit.scheduler)

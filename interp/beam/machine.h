@@ -28,8 +28,14 @@ struct usp_beam_route {
 struct usp_beam_point {
 	struct usp_regs regs;
 	bool interrupted; // Otherwise it has called C.
-	struct usp_beam_site site;
+	bool shared; // It lies in no module.
+	struct usp_beam_site site; // Not yet set for `find_route`.
 };
+
+static inline uint64_t usp_beam_point_address(const struct usp_beam_point *point)
+{
+	return point->regs.pc - !point->interrupted;
+}
 
 // The innermost Erlang function's frame. Its slots are not cleared when it is allocated, so they
 // may hold return addresses of calls that have long since returned.

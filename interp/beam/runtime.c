@@ -121,6 +121,7 @@ static void *attach(void *facts, const struct usp_attachment *attachment, USP_UN
 	usp_memo_init(&node->labels, 1024, 1);
 	usp_memo_init(&node->exports, 512, 1);
 	usp_memo_init(&node->stubs, 2048, 2);
+	usp_memo_init(&node->unset_sizes, 8192, 1);
 	usp_beam_sites_init(node);
 	return node;
 }
@@ -130,7 +131,7 @@ static void detach(void *state)
 	struct usp_beam_node *node = state;
 	struct usp_memo *memos[] = { &node->atoms,  &node->calls,     &node->exports,
 				     &node->labels, &node->modules,   &node->owners,
-				     &node->sites,  &node->functions, &node->stubs };
+				     &node->sites,  &node->functions, &node->stubs, &node->unset_sizes };
 	for (size_t i = 0; i < USP_COUNT(memos); i++)
 		usp_memo_deinit(memos[i]);
 	usp_beam_schedulers_destroy(node->schedulers);

@@ -15,6 +15,7 @@ enum {
 	LINE_BITS = 24,
 	// The MD5 leaves out lines. Those that an edit moves include the last ones.
 	STAMPED_LOCATIONS_SIZE = 1024,
+	MAX_STAMPED_SIZE = 2048,
 	MD5_SIZE = 16,
 	STAMP_PIECES = 3,
 };
@@ -74,33 +75,37 @@ static const struct usp_beam_module *module_at_hand(const struct usp_beam_sites 
 	return NULL;
 }
 
-void usp_beam_sites_expect(struct usp_beam_sites *sites, uint64_t addr)
+bool usp_beam_sites_expect(struct usp_beam_sites *sites, uint64_t addr)
 {
 	struct usp_beam_node *node = sites->node;
 	union site_words site;
 	union module_words kept;
-	if (sites->module_count == USP_BEAM_MODULES_AT_HAND || module_at_hand(sites, addr))
-		return;
-	if ((usp_memo_get(&node->sites, addr, site.words) ||
-	     usp_memo_get(&node->owners, addr >> OWNER_SHIFT, &site.site.module_start)) &&
-	    usp_memo_get(&node->modules, site.site.module_start, kept.words) &&
-	    kept.module.epoch == sites->epoch && holds(&kept.module, addr))
-		sites->modules[sites->module_count++] = kept.module;
+	if (module_at_hand(sites, addr))
+		return true;
+	if (sites->module_count == USP_BEAM_MODULES_AT_HAND ||
+	    !(usp_memo_get(&node->sites, addr, site.words) ||
+	      usp_memo_get(&node->owners, addr >> OWNER_SHIFT, &site.site.module_start)) ||
+	    !usp_memo_get(&node->modules, site.site.module_start, kept.words) ||
+	    kept.module.epoch != sites->epoch || !holds(&kept.module, addr))
+		return false;
+	sites->modules[sites->module_count++] = kept.module;
+	return true;
 }
 
 // What tells one version of a module from another at the same address.
 struct version {
 	uint64_t header[USP_BEAM_MAX_HEADER_WORDS];
-	uint8_t md5[MD5_SIZE], locations[STAMPED_LOCATIONS_SIZE];
+	uint8_t md5[MD5_SIZE], locations[MAX_STAMPED_SIZE];
 };
 
 static void describe_version(const struct usp_beam_sites *sites,
 			     const struct usp_beam_module *module, struct version *version,
 			     struct usp_piece ret[STAMP_PIECES])
 {
+	bool covers_md5 = module->md5_addr - module->stamped_addr < module->stamped_size;
 	ret[0] = (struct usp_piece){ module->start, version->header,
 				     sites->node->layout->header_words * USP_BEAM_WORD };
-	ret[1] = (struct usp_piece){ module->md5_addr, version->md5, sizeof(version->md5) };
+	ret[1] = (struct usp_piece){ module->md5_addr, version->md5, covers_md5 ? 0 : MD5_SIZE };
 	ret[2] = (struct usp_piece){ module->stamped_addr, version->locations,
 				     module->stamped_size };
 }
@@ -176,6 +181,10 @@ static bool find_last_locations(struct usp_memory *memory, struct usp_beam_modul
 	uint64_t size = count * (uint32_t)table[LINES_LOCATION_SIZE];
 	module->stamped_size = USP_MIN(size, (uint64_t)STAMPED_LOCATIONS_SIZE);
 	module->stamped_addr = table[LINES_LOCATIONS] + size - module->stamped_size;
+	// The MD5 is seldom far behind them, and one piece costs less than two.
+	uint64_t md5_distance = module->md5_addr - module->stamped_addr;
+	if (md5_distance >= module->stamped_size && md5_distance <= MAX_STAMPED_SIZE - MD5_SIZE)
+		module->stamped_size = md5_distance + MD5_SIZE;
 	return true;
 }
 
@@ -371,6 +380,7 @@ bool usp_beam_sites_find(struct usp_beam_sites *sites, uint64_t addr, struct usp
 	*ret = (struct usp_beam_site){
 		.code = found.site.code,
 		.line = found.site.line,
+		.stamp = found.site.stamp,
 		.module_start = found.site.module_start,
 		.module_end = found.site.module_end,
 		.function_start = found.site.function_start,

@@ -25,6 +25,7 @@ struct usp_beam_module {
 struct usp_beam_site {
 	const struct usp_code *code; // NULL in shared code, and between a module's functions.
 	uint32_t line;
+	uint64_t stamp; // Its module's.
 	uint64_t module_start, module_end; // 0 in shared code.
 	uint64_t function_start, function_end;
 };
@@ -46,7 +47,8 @@ void usp_beam_sites_init(struct usp_beam_node *node);
 void usp_beam_sites_begin(struct usp_beam_sites *sites, struct usp_beam_node *node,
 			  struct usp_memory *memory);
 // Announce addresses, and then check all their modules with one system call, before finding any.
-void usp_beam_sites_expect(struct usp_beam_sites *sites, uint64_t addr);
+// An announcement returns whether the address is known to have been in a module.
+bool usp_beam_sites_expect(struct usp_beam_sites *sites, uint64_t addr);
 void usp_beam_sites_check(struct usp_beam_sites *sites);
 // False if the code's tables are unreadable or make no sense.
 bool usp_beam_sites_find(struct usp_beam_sites *sites, uint64_t addr, struct usp_beam_site *ret);

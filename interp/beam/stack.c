@@ -1,5 +1,7 @@
 #include "stack.h"
 
+#include "base/hash.h"
+
 enum {
 	CHUNK_WORDS = 2048,
 	// Shared code is called without aligning the return address if it cannot collect garbage.
@@ -22,8 +24,7 @@ struct scan {
 static void note_word(struct scan *scan, uint64_t slot_addr, uint64_t word)
 {
 	const struct usp_beam_stack_request *request = scan->request;
-	if (word % 4 && (slot_addr - request->sp >= UNALIGNED_SLOTS * USP_BEAM_WORD ||
-			 !request->point || request->point->site.code))
+	if (word % 4 && slot_addr - request->sp >= UNALIGNED_SLOTS * USP_BEAM_WORD)
 		return;
 	const struct usp_mapping *mapping = scan->last_mapping;
 	if (!mapping || word < mapping->start || word >= mapping->end) {
@@ -103,21 +104,32 @@ static void add_frame(struct builder *builder, const struct usp_beam_site *site)
 	usp_buffer_append(builder->request->hold->capture, &frame, sizeof(frame));
 }
 
-static bool add_innermost(struct builder *builder, const struct usp_beam_site *site, uint64_t pc,
-			  uint64_t sp)
+static bool find_floor(const struct usp_beam_stack_request *request,
+		       const struct usp_beam_frame *frame, uint64_t *ret)
 {
-	const struct usp_beam_stack_request *request = builder->request;
-	const struct usp_beam_frame frame = { request->point, site, pc, sp };
+	*ret = frame->sp;
+	return request->settled ||
+	       request->sites->node->machine->skip_unset(request->hold->memory, frame, ret);
+}
+
+static bool add_innermost(struct builder *builder, const struct usp_beam_site *site, uint64_t floor)
+{
 	const struct usp_beam_returns *returns = builder->returns;
-	uint64_t floor = sp;
-	if (!request->settled &&
-	    !request->sites->node->machine->skip_unset(request->hold->memory, &frame, &floor))
-		return false;
 	while (builder->next < returns->count && returns->items[builder->next].slot_addr < floor)
 		builder->next++;
-	add_frame(builder, site);
 	// The bottom of the stack lies beyond every frame.
-	return builder->next < returns->count || !returns->whole;
+	if (builder->next == returns->count && returns->whole)
+		return false;
+	add_frame(builder, site);
+	return true;
+}
+
+static bool add_caller_of_shared_code(struct builder *builder, const struct usp_beam_site *site,
+				      uint64_t pc, uint64_t sp)
+{
+	const struct usp_beam_frame frame = { builder->request->point, site, pc, sp };
+	uint64_t floor;
+	return find_floor(builder->request, &frame, &floor) && add_innermost(builder, site, floor);
 }
 
 // Shared code was called by a function, or by more shared code, or else was jumped to.
@@ -132,37 +144,58 @@ static bool start_in_shared_code(struct builder *builder, uint64_t link)
 		if (!usp_beam_sites_find(request->sites, link - 1, &site))
 			return false;
 		if (site.code)
-			return add_innermost(builder, &site, link, request->sp);
+			return add_caller_of_shared_code(builder, &site, link, request->sp);
 	}
 	while (builder->next < returns->count) {
 		const struct usp_beam_return *item = &returns->items[builder->next++];
 		if (!usp_beam_sites_find(request->sites, item->addr - 1, &site))
 			return false;
 		if (site.code)
-			return add_innermost(builder, &site, item->addr,
+			return add_caller_of_shared_code(builder, &site, item->addr,
 					     item->slot_addr + USP_BEAM_WORD);
 	}
 	return true;
 }
 
+static uint64_t find_link(const struct usp_beam_stack_request *request)
+{
+	const struct usp_beam_machine *machine = request->sites->node->machine;
+	if (!machine->find_link)
+		return 0;
+	uint64_t link = machine->find_link(request->hold->memory, request->point);
+	return usp_beam_is_generated(usp_space_find(request->hold->space, link)) ? link : 0;
+}
+
 static bool start_at_point(struct builder *builder)
 {
 	const struct usp_beam_stack_request *request = builder->request;
-	const struct usp_beam_point *point = request->point;
-	const struct usp_beam_machine *machine = request->sites->node->machine;
-	uint64_t link = machine->find_link ? machine->find_link(request->hold->memory, point) : 0;
-	if (!usp_beam_is_generated(usp_space_find(request->hold->space, link)))
-		link = 0;
-	if (!point->site.code)
-		return start_in_shared_code(builder, link);
-	if (!link)
-		return add_innermost(builder, &point->site, point->regs.pc, request->sp);
-	struct usp_beam_site caller;
-	if (!usp_beam_sites_find(request->sites, link - 1, &caller))
+	struct usp_beam_node *node = request->sites->node;
+	struct usp_beam_point *point = request->point;
+	struct usp_beam_site *site = &point->site, caller;
+	if (!usp_beam_sites_find(request->sites, usp_beam_point_address(point), site))
 		return false;
-	add_frame(builder, &point->site);
-	add_frame(builder, &caller);
-	return true;
+	// How much of a frame may be unset depends on nothing but the instruction.
+	uint64_t key = usp_hash_mix(site->stamp, point->regs.pc << 1 | point->interrupted) | 1;
+	uint64_t unset_size, floor;
+	if (site->code && usp_memo_get(&node->unset_sizes, key, &unset_size))
+		return add_innermost(builder, site, request->sp + unset_size);
+	if (site->code && point->interrupted && node->machine->in_veneer(request->hold->memory, point))
+		site->code = NULL;
+	uint64_t link = find_link(request);
+	if (!site->code)
+		return start_in_shared_code(builder, link);
+	if (link) {
+		if (!usp_beam_sites_find(request->sites, link - 1, &caller))
+			return false;
+		add_frame(builder, site);
+		add_frame(builder, &caller);
+		return true;
+	}
+	const struct usp_beam_frame frame = { point, site, point->regs.pc, request->sp };
+	if (!find_floor(request, &frame, &floor))
+		return false;
+	usp_memo_put(&node->unset_sizes, key, &(uint64_t){ floor - request->sp });
+	return add_innermost(builder, site, floor);
 }
 
 bool usp_beam_stack_add_frames(const struct usp_beam_stack_request *request,

@@ -7,7 +7,7 @@ struct usp_beam_stack_request {
 	struct usp_hold *hold;
 	struct usp_beam_sites *sites;
 	const uint64_t *process;
-	const struct usp_beam_point *point; // NULL on a dirty scheduler.
+	struct usp_beam_point *point; // NULL on a dirty scheduler.
 	uint64_t sp;
 	bool settled; // A BIF or NIF is running, so no slot is unset.
 };

@@ -138,7 +138,7 @@ static bool find_route(struct usp_memory *memory, const struct usp_beam_point *p
 	if (point->interrupted && !on_c_stack(&point->regs))
 		return true;
 	uint64_t pc = point->regs.pc;
-	if (!point->interrupted && !point->site.module_start)
+	if (!point->interrupted && point->shared)
 		ret->callee = find_callee(memory, pc);
 	struct usp_x86_instruction op;
 	for (size_t left = MAX_ROUTE_STEPS; left && fetch(memory, pc, &op); left--) {

@@ -51,6 +51,37 @@ def test_stripped_emulator(erlang):
             lambda stack: stack.has("[gc]") != stack.has("erts_garbage_collect_nobump"), 0.05)
 
 
+def test_wall_time_asleep_in_a_nif(erlang):
+    recording = erlang.record("cases", 250, "nap", flags=["--wall"])
+    times = [list(map(int, line.split()[1:])) for line in recording.stdout.splitlines()
+             if line.startswith("times")]
+    awake, asleep = map(sum, zip(*times))
+    stacks = recording.stacks.where(lambda stack: stack.has("sleep_nif") or stack.has("burn_nif"))
+    share = stacks.share(lambda stack: stack.whole and stack.has(
+        "cases:entry/2", "cases:nap/0", "native:sleep/1", "sleep_nif"))
+    print(f"asleep {share:.1%}; the workload measured {asleep / (awake + asleep):.1%}")
+    assert abs(share - asleep / (awake + asleep)) < 0.05, stacks.show()
+
+
+def test_dump_of_sleeping_schedulers(erlang):
+    box = erlang.box
+    node = box.start(*erlang.command("cases", 1, "hang"))
+    sleepers = (line for line in node.stdout if line == "asleep\n")
+    assert next(sleepers) and next(sleepers)
+    dump = box.run(box.unspool, "dump", "-p", node.pid).stdout
+    node.kill()
+    threads = dump.split("\n\n")
+    for names in (("sleep_nif", "native:sleep/1", "cases:hang/0", "cases:entry/2"),
+                  ("sleep_nif", "native:sleep_dirty/1", "cases:-hang/0-fun-0-/0")):
+        assert sum(all(name in thread for name in names) for thread in threads) == 1, dump
+    assert "[truncated]" not in dump and "[unverified]" not in dump
+
+
+def test_ptrace_hold(erlang):
+    stacks = erlang.record("chains", 700, flags=["--hold=ptrace"]).stacks
+    beam.check_chains(stacks, 0.98, samples=100)
+
+
 @pytest.fixture(scope="module")
 def system(stage):
     """Debian's release, in a box of its own."""

@@ -85,11 +85,17 @@ idle() ->
     [erlang:yield() || _ <- lists:seq(1, 10000)],
     receive after 1 -> ok end.
 
-%% Asleep for three quarters of the time.
-nap() -> {native:burn(10000), native:sleep(30000)}.
+%% Asleep for three quarters of the time, if nothing else wants the CPU.
+nap() ->
+    Start = erlang:monotonic_time(microsecond),
+    native:burn(10000),
+    Middle = erlang:monotonic_time(microsecond),
+    native:sleep(30000),
+    io:format("times ~w ~w~n", [Middle - Start, erlang:monotonic_time(microsecond) - Middle]).
 
 hang() ->
     spawn(fun() -> {native:sleep_dirty(600000000)} end),
+    receive after 10 -> ok end,
     {native:sleep(600000000)}.
 
 scribble() -> {native:scribble(500)}.
