@@ -123,6 +123,9 @@ static bool capture_runtimes(struct usp_capturer *capturer, struct usp_sample *d
 		if (draft->captures[i].result == USP_CAPTURE_FRAMES)
 			draft->captures[i].bytes =
 				usp_cursor_of(hold.capture->data, hold.capture->size);
+		uint64_t stack_size = hold.stack_end - stack_pointer(draft);
+		if (hold.stack_end && stack_size < usp_cursor_left(&draft->slice))
+			draft->slice.end = draft->slice.next + stack_size;
 		asked |= hold.wants_prepare;
 		newly_asked |= hold.wants_prepare && !atomic_exchange(&interp->wants_prepare, true);
 	}

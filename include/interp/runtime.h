@@ -25,6 +25,9 @@ struct usp_hold {
 	size_t max_depth; // Capture no more frames than this, keeping the innermost.
 	struct usp_buffer *capture; // Empty. Whatever is put here comes back to `decode`, aligned.
 	struct usp_buffer *scratch; // Empty, and never shrunk: room without an allocation.
+	// Set it if the thread runs on a stack of the runtime's own, which ends here: what follows
+	// may be another thread's, and is then not compared with the sample's slice.
+	uint64_t stack_end;
 	bool wants_prepare; // Set it to have `prepare` called soon.
 };
 

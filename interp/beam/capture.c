@@ -334,7 +334,8 @@ enum usp_capture usp_beam_capture(void *state, struct usp_hold *hold)
 	if (generated) {
 		node->started = true;
 		visit.head.generated_sp = last->sp;
-		struct usp_beam_point point = { .regs = walk->last_regs, .interrupted = last->interrupted };
+		struct usp_beam_point point = { .regs = walk->last_regs,
+						.interrupted = last->interrupted };
 		return visit.layout ? capture_generated(&visit, &point) : USP_CAPTURE_DOUBT;
 	}
 	if (!visit.scheduler)

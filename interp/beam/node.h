@@ -61,7 +61,8 @@ struct usp_beam_node {
 	atomic_bool started; // A scheduler has been seen.
 	atomic_bool refused, schedulers_refused;
 	_Atomic uint64_t initial_call_atom; // '$initial_call', once it has been met.
-	struct usp_memo atoms, calls, exports, labels, modules, owners, sites, functions, stubs, unset_sizes;
+	struct usp_memo atoms, calls, exports, labels, modules, owners, sites, functions, stubs,
+		unset_sizes;
 	// The tracker's alone.
 	struct usp_beam_layout probed;
 	unsigned failures, booted_failures;

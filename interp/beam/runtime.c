@@ -129,9 +129,10 @@ static void *attach(void *facts, const struct usp_attachment *attachment, USP_UN
 static void detach(void *state)
 {
 	struct usp_beam_node *node = state;
-	struct usp_memo *memos[] = { &node->atoms,  &node->calls,     &node->exports,
-				     &node->labels, &node->modules,   &node->owners,
-				     &node->sites,  &node->functions, &node->stubs, &node->unset_sizes };
+	struct usp_memo *memos[] = { &node->atoms,	&node->calls,	  &node->exports,
+				     &node->labels,	&node->modules,	  &node->owners,
+				     &node->sites,	&node->functions, &node->stubs,
+				     &node->unset_sizes };
 	for (size_t i = 0; i < USP_COUNT(memos); i++)
 		usp_memo_deinit(memos[i]);
 	usp_beam_schedulers_destroy(node->schedulers);

@@ -63,6 +63,8 @@ bool usp_beam_stack_scan(const struct usp_beam_stack_request *request, struct us
 	bool in_erlang = request->point && request->point->interrupted;
 	if (request->sp % USP_BEAM_WORD || (in_erlang && !in_heap))
 		return false;
+	if (in_heap && request->sp == hold->regs->value[hold->arch->sp_reg])
+		hold->stack_end = *hend;
 	uint64_t addr = request->sp, end = in_heap ? *hend : UINT64_MAX, words[CHUNK_WORDS];
 	size_t words_left = hold->max_depth * WORDS_PER_FRAME + SPARE_WORDS;
 	struct scan scan = { .request = request, .max_count = hold->max_depth + SPARE_RETURNS };
@@ -152,7 +154,7 @@ static bool start_in_shared_code(struct builder *builder, uint64_t link)
 			return false;
 		if (site.code)
 			return add_caller_of_shared_code(builder, &site, item->addr,
-					     item->slot_addr + USP_BEAM_WORD);
+							 item->slot_addr + USP_BEAM_WORD);
 	}
 	return true;
 }
@@ -179,7 +181,8 @@ static bool start_at_point(struct builder *builder)
 	uint64_t unset_size, floor;
 	if (site->code && usp_memo_get(&node->unset_sizes, key, &unset_size))
 		return add_innermost(builder, site, request->sp + unset_size);
-	if (site->code && point->interrupted && node->machine->in_veneer(request->hold->memory, point))
+	if (site->code && point->interrupted &&
+	    node->machine->in_veneer(request->hold->memory, point))
 		site->code = NULL;
 	uint64_t link = find_link(request);
 	if (!site->code)

@@ -206,8 +206,16 @@ static inline void fake_sample(struct fake_node *fake, const struct usp_regs *re
 				       USP_STOP_NO_RULE,   *regs };
 	USP_CLEANUP(usp_buffer_deinit) struct usp_buffer capture = { 0 };
 	USP_CLEANUP(usp_buffer_deinit) struct usp_buffer scratch = { 0 };
-	struct usp_hold hold = { arch, fake->space, regs,     &walk,	&fake->memory,
-				 1,    32,	    &capture, &scratch, false };
+	struct usp_hold hold = {
+		.arch = arch,
+		.space = fake->space,
+		.regs = regs,
+		.walk = &walk,
+		.memory = &fake->memory,
+		.max_depth = 32,
+		.capture = &capture,
+		.scratch = &scratch,
+	};
 	bool hidden[3] = { false };
 	struct usp_merge merge = { .walk = &walk, .hidden = hidden };
 	if (usp_runtime_beam.capture(fake->state, &hold) == USP_CAPTURE_FRAMES &&
