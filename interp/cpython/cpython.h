@@ -47,6 +47,7 @@ struct usp_py_facts {
 struct usp_py_process {
 	const struct usp_py_facts *facts;
 	struct usp_attachment attachment;
+	bool may_ask_robust_list;
 	_Atomic uint64_t symbols[USP_PY_SYMBOL_COUNT];
 	atomic_bool symbols_are_final;
 	atomic_bool had_subinterpreters;

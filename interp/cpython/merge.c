@@ -99,6 +99,28 @@ static bool place_innermost(const struct placer *placer, size_t owner)
 	return eval <= 1 && next_eval(placer, eval + 1) >= owner;
 }
 
+static bool is_greenlet(const struct usp_frame *frame)
+{
+	const struct usp_module *module = frame->mapping ? frame->mapping->module : NULL;
+	return module && usp_starts_with(usp_basename(module->path), "_greenlet.");
+}
+
+// Looks at the native frames from `first` on, which lie beyond the outermost Python frame.
+static void judge_root(const struct placer *placer, size_t first)
+{
+	size_t count = placer->walk->count, eval = next_eval(placer, first), start = first;
+	while (start < eval && !is_greenlet(&placer->walk->frames[start]))
+		start++;
+	if (start >= eval) {
+		placer->merge->truncated |= eval < count;
+		return;
+	}
+	// Greenlets share one C stack, so what lies above a greenlet's start may be anyone's.
+	placer->merge->rooted = true;
+	for (size_t i = start + 1; i < count; i++)
+		placer->merge->hidden[i] = true;
+}
+
 bool usp_py_decode(void *state, const void *bytes, size_t size, struct usp_merge *merge)
 {
 	struct usp_py_process *process = state;
@@ -129,9 +151,12 @@ bool usp_py_decode(void *state, const void *bytes, size_t size, struct usp_merge
 		if (frame->code)
 			add_frame(&placer, frame->code, line_of(process, frame), owner);
 	}
-	mark_collections(&placer, walk->count);
-	if (capture->cut || (count && next_eval(&placer, first) < walk->count))
+	if (capture->cut)
 		merge->truncated = true;
+	else if (count)
+		judge_root(&placer, first);
+	if (!merge->rooted)
+		mark_collections(&placer, walk->count);
 	if (capture->thread_name)
 		merge->thread_name = capture->thread_name;
 	return true;

@@ -5,6 +5,7 @@
 #include "cpython.h"
 #include "objects.h"
 
+#include "base/feature.h"
 #include "target/proc.h"
 
 #include <sys/syscall.h>
@@ -51,6 +52,7 @@ struct search {
 
 void usp_py_threads_init(struct usp_py_process *process)
 {
+	process->may_ask_robust_list = !usp_feature_disabled("robust_list");
 	usp_memo_init(&process->threads, THREAD_SLOTS, sizeof(struct thread) / sizeof(uint64_t));
 	usp_memo_init(&process->states_by_tid, HINT_SLOTS, 1);
 }
@@ -67,7 +69,7 @@ static bool read_state(const struct search *search, uint64_t addr, struct usp_py
 static uint64_t robust_list(struct search *search)
 {
 	size_t size;
-	if (!search->asked_kernel &&
+	if (!search->asked_kernel && search->process->may_ask_robust_list &&
 	    syscall(SYS_get_robust_list, search->hold->tid, &search->robust_list, &size) != 0)
 		search->robust_list = 0;
 	search->asked_kernel = true;

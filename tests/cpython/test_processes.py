@@ -1,4 +1,6 @@
 """Children of every kind, and an exec into another version."""
+from pathlib import Path
+
 import pytest
 
 from harness import PYTHON, cpython
@@ -49,3 +51,16 @@ def test_threads_in_a_pid_namespace_without_robust_lists(box, python):
     for name in "ab":
         stacks.under(f"leaf_{name}").require(
             lambda stack: names(stack)[-2:] == [f"twin_{name}", "burn"], 1)
+
+
+@pytest.mark.parametrize("via", [(), ("unshare", "-Upf")], ids=["plain", "namespace"])
+def test_dump_of_waiting_threads(box, python, via):
+    if via and box.run(*via, "true", status=None).returncode:
+        pytest.skip("user namespaces are not allowed")
+    child = box.start(*via, python.path, cpython.workload(box, "twins.py"), cpython.leaves(box))
+    assert [child.stdout.readline() for _ in "ab"] == ["waiting\n"] * 2
+    pid = Path(f"/proc/{child.pid}/task/{child.pid}/children").read_text() if via else child.pid
+    threads = box.run(box.unspool, "dump", "-p", int(pid)).stdout.split("\n\n")
+    for name, other in ("ab", "ba"):
+        [thread] = (text for text in threads if f"twin_{name} (" in text)
+        assert "burn (" in thread and f"twin_{other}" not in thread

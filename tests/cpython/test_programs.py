@@ -56,4 +56,6 @@ def test_greenlets_show_only_the_running_one(box):
     stacks = verified(box.record(PYTHON, cpython.workload(box, "greenlets.py"),
                                  cpython.leaves(box)).stacks)
     for name in "ab":
-        stacks.under(f"leaf_{name}").require(lambda stack: names(stack) == [f"green_{name}"], 0.97)
+        stacks.under(f"leaf_{name}").require(
+            lambda stack: names(stack) == [f"green_{name}"] and stack.whole
+            and "greenlet" in stack.frames[0], 0.97)
