@@ -29,7 +29,7 @@ NAMES = {
     "long method": ("Shop.long",),
     "nested C methods": ("Object#sorted", "Enumerable#sort_by", "Range#each",
                          "block in Object#sorted"),
-    "1000 deep": ("block in <main>", *["Object#deep"] * 1001),
+    "1000 deep": ("block (2 levels) in <main>", *["Object#deep"] * 1001),
     "thread": ("Object#in_thread",),
     "fiber": ("Object#in_fiber",),
     "fork": ("Object#in_fork",),

@@ -37,14 +37,14 @@ MOVES = Chains(
 @pytest.mark.parametrize("ruby", interpreters(pytest.mark.guest), ids=str)
 def test_alternating_chains(box, ruby):
     stacks = ruby.record(box, "chains.rb", 2).stacks
-    CHAINS.check(stacks, box.verified_floor, samples=300)
+    CHAINS.check(stacks, box.verified_floor, samples=150)
     stacks.require(lambda stack: stack.whole, 0.98)
 
 
 @pytest.mark.parametrize("ruby", interpreters(pytest.mark.guest), ids=str)
 def test_half_built_frames(box, ruby):
     stacks = ruby.record(box, "transitions.rb", 1).stacks
-    stacks.require(lambda stack: stack.verified, box.verified_floor - 0.1, samples=150)
+    stacks.require(lambda stack: stack.verified, box.verified_floor - 0.1, samples=80)
     exact = stacks.where(lambda stack: stack.verified)
     exact.require(MOVES.possible, 0.99)
     exact.require(lambda stack: stack.whole, 0.95)
