@@ -321,8 +321,9 @@ static struct usp_error *write_thread(FILE *file, const struct usp_tracks *track
 {
 	const struct usp_track *track = &tracks->list.items[index];
 	USP_CLEANUP(tables_deinit) struct thread_tables tables = { .tree = &tracks->graph.tree };
+	const uint32_t *samples = tracks->samples_by_track + track->first_sample;
 	for (size_t i = 0; i < track->sample_count; i++)
-		add_stack(&tables, tables.tree->leaves.items[track->samples[i]]);
+		add_stack(&tables, tables.tree->leaves.items[samples[i]]);
 	write_identity(file, track, index);
 	write_stack_tables(file, &tables);
 	write_name_tables(file, &tables);

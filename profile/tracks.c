@@ -43,15 +43,14 @@ static void assign_samples(struct usp_tracks *tracks)
 	tracks->sample_tracks = usp_zalloc(count, sizeof(uint32_t));
 	for (uint32_t id = 0; id < count; id++)
 		tracks->sample_tracks[id] = find_track(tracks, id, &keys);
-	uint32_t *next = tracks->samples_by_track = usp_zalloc(count, sizeof(uint32_t));
-	usp_vector_each (track, &tracks->list) {
-		track->samples = next;
-		next += track->sample_count;
-		track->sample_count = 0;
-	}
-	for (uint32_t id = 0; id < count; id++) {
+	tracks->samples_by_track = usp_zalloc(count, sizeof(uint32_t));
+	size_t end = 0;
+	usp_vector_each (track, &tracks->list)
+		track->first_sample = end += track->sample_count;
+	// Each track's share fills from its end.
+	for (uint32_t id = count; id--;) {
 		struct usp_track *track = &tracks->list.items[tracks->sample_tracks[id]];
-		track->samples[track->sample_count++] = id;
+		tracks->samples_by_track[--track->first_sample] = id;
 	}
 }
 
@@ -81,10 +80,11 @@ static void lay_end_to_end(struct usp_tracks *tracks, const struct usp_track *tr
 	size_t counts = usp_profile_count_column(profile);
 	uint64_t time_ns = 0;
 	for (size_t i = 0; i < track->sample_count; i++) {
-		const int64_t *values = usp_profile_sample(profile, track->samples[i]).values;
-		if (usp_graph_weight(tracks->graph.sides, track->samples[i]) == 0)
+		uint32_t id = tracks->samples_by_track[track->first_sample + i];
+		const int64_t *values = usp_profile_sample(profile, id).values;
+		if (usp_graph_weight(tracks->graph.sides, id) == 0)
 			continue;
-		struct usp_moment moment = { time_ns, values[weights], track->samples[i],
+		struct usp_moment moment = { time_ns, values[weights], id,
 					     USP_MIN(USP_MAX(values[counts], 0), UINT32_MAX) };
 		usp_timeline_add(tracks->sorted, &moment);
 		time_ns += is_timed(tracks) ? moment.weight_ns : USP_MS;
@@ -102,25 +102,12 @@ static void measure_moment(void *context, const struct usp_moment *moment)
 	track->end_ns = USP_MAX(track->end_ns, end_ns);
 }
 
-struct usp_error *usp_tracks_init(struct usp_tracks *tracks, const struct usp_profile *profile)
+static void keep_used_tracks(struct usp_tracks *tracks)
 {
-	usp_graph_init(&tracks->graph, profile);
-	tracks->unit = usp_profile_string(profile, usp_graph_value_type(tracks->graph.sides).unit);
-	assign_samples(tracks);
-	drop_common_labels(tracks);
-	struct usp_error *error;
-	if (profile->timeline) {
-		error = usp_timeline_sort(profile->timeline, tracks->sample_tracks,
-					  &tracks->sorted);
-	} else if (!(error = usp_timeline_create(&tracks->sorted))) {
-		usp_vector_each (track, &tracks->list)
-			lay_end_to_end(tracks, track);
-	}
-	if (error || (error = usp_timeline_each(tracks->sorted, measure_moment, tracks)))
-		return error;
 	size_t kept = 0;
 	uint64_t next_moment = 0;
-	usp_vector_each (track, &tracks->list) {
+	for (size_t i = 0; i < tracks->list.count; i++) {
+		struct usp_track *track = &tracks->list.items[i];
 		track->first_moment = next_moment;
 		next_moment += track->moment_count;
 		if (track->moment_count)
@@ -132,6 +119,25 @@ struct usp_error *usp_tracks_init(struct usp_tracks *tracks, const struct usp_pr
 		*usp_vector_add(&tracks->list) = (struct usp_track){
 			.host = "", .rank = "", .pid = "", .tid = "", .process = "", .thread = ""
 		};
+}
+
+struct usp_error *usp_tracks_init(struct usp_tracks *tracks, const struct usp_profile *profile)
+{
+	usp_graph_init(&tracks->graph, profile);
+	tracks->unit = usp_profile_string(profile, usp_graph_value_type(tracks->graph.sides).unit);
+	assign_samples(tracks);
+	drop_common_labels(tracks);
+	struct usp_error *error;
+	if (profile->timeline) {
+		error = usp_timeline_sort(profile->timeline, tracks->sample_tracks,
+					  &tracks->sorted);
+	} else if (!(error = usp_timeline_create(&tracks->sorted))) {
+		for (size_t i = 0; i < tracks->list.count; i++)
+			lay_end_to_end(tracks, &tracks->list.items[i]);
+	}
+	if (error || (error = usp_timeline_each(tracks->sorted, measure_moment, tracks)))
+		return error;
+	keep_used_tracks(tracks);
 	return NULL;
 }
 

@@ -9,8 +9,7 @@ struct usp_track {
 	const char *host, *rank, *pid, *tid, *process, *thread; // Labels, or "".
 	uint64_t first_moment, moment_count;
 	uint64_t weight, start_ns, end_ns;
-	uint32_t *samples; // Those of its moments, each once.
-	size_t sample_count;
+	size_t first_sample, sample_count; // In `samples_by_track`.
 };
 
 struct usp_tracks {

@@ -127,6 +127,7 @@ static struct usp_error *read_perf_data(const struct loading *loading,
 			    .debug_dirs = options->debug_dirs.items,
 			    .debug_dir_count = options->debug_dirs.count },
 		.event = options->event,
+		.no_inline = options->no_inline,
 		.timeline = options->wants_timeline && is_alone,
 		.worker_count = is_alone ? loading->jobs : 1,
 	};

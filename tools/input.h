@@ -15,6 +15,7 @@ enum usp_input_option {
 	USP_OPTION_DEBUG_DIR,
 	USP_OPTION_UNWIND,
 	USP_OPTION_MAX_DEPTH,
+	USP_OPTION_NO_INLINE,
 	USP_INPUT_OPTIONS_END, // A command's own start here.
 };
 
@@ -32,6 +33,7 @@ enum usp_input_option {
 	{ "sysroot", required_argument, NULL, USP_OPTION_SYSROOT }, \
 	{ "debug-dir", required_argument, NULL, USP_OPTION_DEBUG_DIR }, \
 	{ "unwind", required_argument, NULL, USP_OPTION_UNWIND }, \
+	{ "no-inline", no_argument, NULL, USP_OPTION_NO_INLINE }, \
 	{ "max-depth", required_argument, NULL, USP_OPTION_MAX_DEPTH }
 // clang-format on
 
@@ -52,6 +54,7 @@ enum usp_input_option {
 	"      --sysroot DIR       look for the recorded binaries under DIR\n" \
 	"      --debug-dir DIR     also look for binaries and debug files in DIR\n" \
 	"      --unwind MODE       auto (default), dwarf or fp\n" \
+	"      --no-inline         skip source lines and inlined calls, which is quicker\n" \
 	"      --max-depth N       frames to keep in a stack (default 4096)\n"
 
 struct usp_input_options {
@@ -66,6 +69,7 @@ struct usp_input_options {
 	const char *event, *sysroot;
 	USP_VECTOR(const char *) debug_dirs;
 	int unwind; // 0 for auto, 1 for dwarf, 2 for fp.
+	bool no_inline;
 	unsigned max_depth; // 0 for the default.
 };
 

@@ -84,6 +84,9 @@ void usp_input_take_option(const struct usp_command *command, struct usp_input_o
 	case USP_OPTION_UNWIND:
 		options->unwind = usp_parse_choice(command, "--unwind", optarg, unwind_modes);
 		break;
+	case USP_OPTION_NO_INLINE:
+		options->no_inline = true;
+		break;
 	case USP_OPTION_MAX_DEPTH:
 		options->max_depth =
 			usp_parse_integer(command, "--max-depth", optarg, 1, MAX_DEPTH);

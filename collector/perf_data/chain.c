@@ -44,7 +44,7 @@ static bool is_start(struct usp_chain_judge *judge, struct usp_module *module, u
 		return judge->is_start.items[id];
 	uint64_t start, end;
 	struct usp_symbols symbols =
-		usp_symbolize(judge->symbolizer, module, elf_vaddr, USP_DETAIL_LINES);
+		usp_symbolize(judge->symbolizer, module, elf_vaddr, USP_DETAIL_SYMBOLS);
 	bool found = symbols.count ? starts_threads(symbols.items[symbols.count - 1].name)
 				   : usp_unwind_function(module, elf_vaddr, &start, &end) &&
 					     start == module->entry_elf_vaddr;

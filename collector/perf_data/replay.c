@@ -243,7 +243,8 @@ struct usp_error *usp_replay_finish(struct usp_replay *replay, struct usp_profil
 	if (!replay->settings.period && tally->totals.samples)
 		replay->settings.period = tally->totals.running_weight / tally->totals.samples;
 	usp_symbolizer_use_kallsyms(replay->symbolizer, replay->origin.kallsyms_path);
-	if ((error = usp_tally_export(tally, replay->symbolizer, USP_DETAIL_LINES, ret)))
+	enum usp_detail detail = replay->options->no_inline ? USP_DETAIL_SYMBOLS : USP_DETAIL_LINES;
+	if ((error = usp_tally_export(tally, replay->symbolizer, detail, ret)))
 		return error;
 	if (replay->header.unix_offset_ns)
 		(*ret)->start_unix_ns = (int64_t)(tally->start_ns + replay->header.unix_offset_ns);

@@ -10,6 +10,7 @@ struct usp_perf_data_settings {
 	size_t max_depth; // 0 for the default.
 	struct usp_module_search search;
 	const char *event; // NULL for the first.
+	bool no_inline; // Read no DWARF.
 	bool timeline;
 	size_t worker_count;
 };

@@ -11,9 +11,9 @@ export function setDark(wanted) {
 export const isDark = () => dark;
 export const themeColour = name => getComputedStyle(document.body).getPropertyValue(name);
 
-// `depth` is how far the colour stands out from the page, from 0 to 1.
+// `depth` is how strong the colour is, from 0 to 1. Dark text must be readable on all of them.
 function tone(hue, saturation, depth) {
-  return dark ? `hsl(${hue}, ${0.72 * saturation}%, ${14 + 40 * depth}%)`
+  return dark ? `hsl(${hue}, ${0.75 * saturation}%, ${70 - 20 * depth}%)`
     : `hsl(${hue}, ${saturation}%, ${98 - 46 * depth}%)`;
 }
 
@@ -33,7 +33,7 @@ export function frameColour(frame) {
 }
 
 export function changeColour(change) {
-  if (!change) return tone(215, 8, 0.24);
+  if (!change) return tone(215, 8, dark ? 0.7 : 0.24);
   return tone(change > 0 ? 4 : 212, 85, 0.22 + 0.45 * Math.sqrt(Math.abs(change)));
 }
 

@@ -9,6 +9,7 @@ import { counterpart } from "./view.js";
 // In pixels.
 const ROW_HEIGHT = 19;
 const NARROWEST_BOX = 0.5;
+const REST_HEIGHT = 6;
 const NARROWEST_LABEL = 26;
 // Past this many boxes, rows are laid out only as they are scrolled to.
 const EAGER_BOXES = 30000;
@@ -20,7 +21,8 @@ export class Flame {
     this.viewport = byId("viewport");
     this.root = this.zoomed = this.selected = this.matches = null;
     this.earlierZooms = [];
-    // A row is a list of places, each a box with its left and its width in pixels.
+    // A row is a list of places, each a box with its left and its width in pixels, and with
+    // `restWidth`, that of its children that are too narrow to draw.
     this.rows = [];
     this.scroller.onscroll = () => this.draw();
     this.viewport.onmousemove = event => this.hover(this.boxAt(event), event);
@@ -68,12 +70,16 @@ export class Flame {
     while (!this.complete && (this.rows.length <= depth || this.placedCount < EAGER_BOXES)) {
       const row = [];
       for (const above of this.rows[this.rows.length - 1]) {
-        let left = above.left;
+        above.restLeft = above.left;
+        above.restWidth = 0;
         for (const box of above.box.children) {
           const width = box.width * scale;
-          if (width < NARROWEST_BOX) break;
-          row.push({ box, left, width });
-          left += width;
+          if (width < NARROWEST_BOX) {
+            above.restWidth += width;
+          } else {
+            row.push({ box, left: above.restLeft, width });
+            above.restLeft += width;
+          }
         }
       }
       this.placedCount += row.length;
@@ -100,7 +106,7 @@ export class Flame {
     byId("labels").replaceChildren(labels);
   }
 
-  drawPlace(context, labels, { box, left, width }, top) {
+  drawPlace(context, labels, { box, left, width, restLeft, restWidth }, top) {
     const { frame } = box.site;
     const found = this.matches && this.matches.has(frame);
     const dim = this.matches ? !found : box.depth < this.zoomed.depth;
@@ -111,9 +117,14 @@ export class Flame {
       context.strokeRect(left + lineWidth / 2, top + lineWidth / 2,
         Math.max(inner - lineWidth, 0), ROW_HEIGHT - 1 - lineWidth);
     };
-    context.globalAlpha = dim ? 0.45 : 1;
+    context.globalAlpha = dim ? 0.35 : 1;
     context.fillStyle = found ? matchColour() : boxColour(box);
     context.fillRect(left, top, inner, ROW_HEIGHT - 1);
+    if (restWidth >= 1) {
+      // Without this strip, their time would look like the box's own.
+      context.globalAlpha = 0.35;
+      context.fillRect(restLeft, top + ROW_HEIGHT, restWidth, REST_HEIGHT);
+    }
     if (frame.language.id === "marker") outline("--warning", 1, [3, 2]);
     if (box === this.selected && box !== this.root) outline("--text", 2, []);
     if (width < NARROWEST_LABEL) return;

@@ -75,5 +75,10 @@ class Page:
         select = Select(self.find(selector))
         next(option for option in select.options if option.text.strip().startswith(start)).click()
 
+    def cpu_seconds(self):
+        """Of the page's main thread, since it began to load. Needs Performance.enable."""
+        metrics = self.driver.execute_cdp_cmd("Performance.getMetrics", {})["metrics"]
+        return next(metric["value"] for metric in metrics if metric["name"] == "TaskDuration")
+
     def console(self):
         return [entry["message"] for entry in self.driver.get_log("browser")]

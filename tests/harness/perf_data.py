@@ -4,7 +4,9 @@ import struct
 from collections import Counter
 from typing import NamedTuple
 
-ROOTS = {"_start", "__libc_start_call_main", "start_thread", "clone3"}
+ROOTS = {"_start", "clone3", "__clone3"}
+# The C library has no frame pointers, so a chain of them ends sooner.
+CHAIN_ROOTS = ROOTS | {"__libc_start_call_main", "start_thread"}
 MAGIC = b"PERFILE2"
 PIPE_HEADER = MAGIC + struct.pack("<Q", 16)
 MMAP, LOST, COMM, SAMPLE, MMAP2 = 1, 2, 3, 9, 10
@@ -57,7 +59,8 @@ def data_section(file):
 class MadeUp:
     """Records of a pipe from cpu-clock with call chains, all of process 7."""
     # Samples have IP, TID, TIME, CALLCHAIN and PERIOD; the flag is sample_id_all.
-    START = PIPE_HEADER + record(ATTR, struct.pack("<IIQQQQQ16x", 1, 64, 0, 1000, 0x127, 0, 1 << 18))
+    START = PIPE_HEADER + record(
+        ATTR, struct.pack("<IIQQQQQ16x", 1, 64, 0, 1000, 0x127, 0, 1 << 18))
 
     @staticmethod
     def timed(kind, body, time, misc=USER):

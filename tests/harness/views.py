@@ -55,9 +55,8 @@ def pprof(samples, lost=0):
     fields += [(11, fields[1][1]), (12, PERIOD_NS)]
     for labels, frames, count in samples:
         stack = b"".join(map(location, reversed(frames)))
-        fields.append((2, message(
-            (1, stack), (2, count), (2, count * PERIOD_NS),
-            *((3, message((1, string(key)), (2, string(value)))) for key, value in labels.items()))))
+        pairs = [(3, message((1, string(key)), (2, string(text)))) for key, text in labels.items()]
+        fields.append((2, message((1, stack), (2, count), (2, count * PERIOD_NS), *pairs)))
     marked = [sum(count for _, frames, count in samples if marker in frames) for marker in MARKERS]
     fields.append((13, string(f"unspool format=1 lost={lost} truncated={marked[0]} "
                               f"unverified={marked[1]}")))

@@ -1,7 +1,6 @@
 """The HTML flame graph, in headless Chromium."""
 import random
 import re
-import time
 
 import pytest
 from selenium.webdriver import Keys
@@ -193,7 +192,7 @@ def test_deepest_stack(box, open_page):
     assert [label.text for label in page.labels()[-2:]] == ["level0", "shop"]
 
 
-def test_100000_stacks(box, open_page):
+def test_100000_stacks(box, chromium, open_page):
     """Prints the times; it asserts only that the work on the screen is bounded, and right."""
     choose, stack = random.Random(1).randrange, []
     with open(box.path / "many.folded", "w") as file:
@@ -202,15 +201,15 @@ def test_100000_stacks(box, open_page):
             stack += [f"function{choose(5000)}" for _ in range(min(choose(21), 80 - len(stack)))]
             print(";".join(["main", *stack, f"leaf{index % 10}", f"n{index}"]), 1, file=file)
     box.run(box.unspool, "report", "many.folded", "-o", "many.html")
-    start = time.monotonic()
+    chromium.execute_cdp_cmd("Performance.enable", {"timeDomain": "threadTicks"})
     page = open_page(box.path / "many.html")
-    print(f"load: {time.monotonic() - start:.2f} s")
+    print(f"load: {page.cpu_seconds():.2f} s of CPU")
     for name, keys in [("zoom", [Keys.DOWN, Keys.DOWN, Keys.ENTER]), ("fold recursion", "r"),
-                       ("bottom-up", "b"), ("top-down", "b"), ("search", "/leaf3")]:
-        start = time.monotonic()
+                       ("bottom-up", "b"), ("top-down", "b"), ("search, 5 keys", "/leaf3")]:
+        start = page.cpu_seconds()
         page.press(*keys)
+        print(f"{name}: {page.cpu_seconds() - start:.2f} s of CPU")
         assert len(page.labels()) < 2000
-        print(f"{name}: {time.monotonic() - start:.2f} s")
     assert page.table() == {"leaf3": ("0.0%", "10.0%")}
 
 

@@ -54,9 +54,9 @@ def report_bytes(box, data, *flags):
     return report(box, "made.data", *flags)
 
 
-def require_agreement(stacks, samples, functions=FUNCTIONS, least=40):
+def require_agreement(stacks, samples, functions=FUNCTIONS, least=40, roots=perf.ROOTS):
     totals = perf.perf_totals(samples)
-    whole = sum(bool(perf.ROOTS & set(sample.names)) for sample in samples)
+    whole = sum(bool(roots & set(sample.names)) for sample in samples)
     ours = stacks.where(lambda stack: stack.whole).samples
     print(f"{len(samples)} samples; whole: perf {whole}, unspool {ours}")
     assert stacks.samples == len(samples) >= least and ours >= whole
@@ -89,7 +89,8 @@ def recordings(module_box, phases):
 def test_agrees_with_perf(module_box, recordings, form, pipe):
     path = recordings(form, pipe)
     stacks, _ = report(module_box, path)
-    require_agreement(stacks, perf_script(module_box, path))
+    roots = perf.CHAIN_ROOTS if form == "chains" else perf.ROOTS
+    require_agreement(stacks, perf_script(module_box, path), roots=roots)
     assert stacks.under("leaf").samples > 0.8 * stacks.samples
     if form == "no-stacks":
         assert not any(stack.whole for stack in stacks.under("leaf"))
@@ -217,6 +218,14 @@ def test_binaries_are_found_by_build_id_and_no_other_is_used(box):
     stacks, messages = report(box, path, "--sysroot", "/")
     assert stacks.samples == expected.samples and str(program) in messages
     assert not stacks.under("impostor") and not stacks.under("large")
+
+
+def test_inlined_calls_are_frames_unless_turned_off(box):
+    program = box.cc("views/workloads/phases.c", "-g", "-Dnoinline=always_inline", "-w")
+    path = perf_record(box, "perf.data", FORMS["slices"], program, 100)
+    assert report(box, path)[0].under("main", "large", "leaf")
+    plain, _ = report(box, path, "--no-inline")
+    assert plain.under("main") and not plain.under("leaf")
 
 
 def test_without_build_ids_a_rewritten_binary_is_not_used(box):

@@ -138,7 +138,6 @@ def test_profiler_cli_has_the_recordings_totals(module_box, recorded, readers):
         assert total[name] == recorded.under(name).samples > 0
 
 
-@pytest.mark.sanitize
 def test_speedscope_without_a_timeline(box, readers):
     threads = read_speedscope(convert(box, SHOP, "out.speedscope.json"), readers)
     assert {name: sum(weight for _, weight in samples) // PERIOD_NS
