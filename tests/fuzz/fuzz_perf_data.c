@@ -27,6 +27,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	const struct usp_perf_data_settings settings = {
 		.max_depth = 64,
 		.search = { .debug_dirs = folders, .debug_dir_count = USP_COUNT(folders) },
+		.no_inline = true,
 		.timeline = true,
 		.worker_count = 1,
 	};
