@@ -104,8 +104,8 @@ static void read_other_units(struct usp_dwarf_index *index, struct walk *walk)
 {
 	Dwarf *dwarf = index->image->dwarf;
 	USP_CLEANUP(usp_map_deinit) struct usp_map listed = { 0 };
-	usp_vector_each (range, &index->units)
-		usp_map_put(&listed, range->entry);
+	for (size_t i = 0; i < index->units.count; i++)
+		usp_map_put(&listed, index->units.items[i].entry);
 	index->read_all_units = true;
 	Dwarf_Off offset = 0, next;
 	size_t header_size;

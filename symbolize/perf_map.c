@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "symbolize/symbolize.h"
 #include "target/module_file.h"
+#include "target/proc.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -34,34 +35,21 @@ struct usp_perf_map {
 	struct usp_jit_names names;
 };
 
-static bool read_proc_file(pid_t pid, const char *name, char *text, size_t capacity)
-{
-	char path[64];
-	snprintf(path, sizeof(path), "/proc/%d/%s", pid, name);
-	USP_CLEANUP(usp_closep) int fd = open(path, O_RDONLY | O_CLOEXEC);
-	ssize_t size = fd < 0 ? -1 : read(fd, text, capacity - 1);
-	text[USP_MAX(size, 0)] = '\0';
-	return size > 0;
-}
-
+// 0 if there is no such process.
 static uint64_t read_start_ticks(pid_t pid)
 {
-	char text[1024];
-	// The 22nd field. The 2nd is the name, in brackets, and may hold anything.
-	const char *field =
-		read_proc_file(pid, "stat", text, sizeof(text)) ? strrchr(text, ')') : NULL;
-	for (int number = 2; field && number < 22; number++)
-		field = strchr(field + 1, ' ');
-	return field ? strtoull(field, NULL, 10) : 0;
+	struct usp_proc_stat stat;
+	return usp_proc_stat(pid, pid, &stat) ? stat.start_ticks : 0;
 }
 
 // Notes whose files the process makes, and returns the pid by which it knows itself.
 static pid_t read_status(struct usp_perf_map *map)
 {
-	char text[8192];
+	USP_CLEANUP(usp_buffer_deinit) struct usp_buffer status = { 0 };
 	pid_t own_pid = map->pid;
-	if (!read_proc_file(map->pid, "status", text, sizeof(text)))
+	if (!usp_proc_read(&status, "/proc/%d/status", map->pid))
 		return own_pid;
+	const char *text = usp_buffer_text(&status);
 	const char *uids = strstr(text, "\nUid:");
 	if (uids)
 		sscanf(uids, " Uid: %*u %*u %*u %u", &map->owner);

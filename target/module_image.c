@@ -2,6 +2,7 @@
 #include "module_private.h"
 
 #include "target/live.h"
+#include "target/proc.h"
 
 #include <inttypes.h>
 #include <limits.h>
@@ -66,14 +67,11 @@ struct image_part {
 static size_t find_parts(const struct usp_mapping_report *report, const char *path,
 			 struct image_part parts[MAX_IMAGE_PARTS])
 {
-	char maps_path[64];
-	snprintf(maps_path, sizeof(maps_path), "/proc/%d/maps",
-		 report->tid ? report->tid : report->pid);
-	USP_CLEANUP(usp_fclosep) FILE *maps = fopen(maps_path, "re");
-	USP_CLEANUP(usp_freep) char *line = NULL;
-	size_t capacity = 0, count = 0;
+	USP_CLEANUP(usp_buffer_deinit) struct usp_buffer maps = { 0 };
+	size_t count = 0;
 	bool found = false;
-	while (maps && getline(&line, &capacity, maps) > 0) {
+	usp_proc_read(&maps, "/proc/%d/maps", report->tid ? report->tid : report->pid);
+	for (char *rest = (char *)usp_buffer_text(&maps), *line; (line = strsep(&rest, "\n"));) {
 		struct image_part part;
 		if (sscanf(line, "%" SCNx64 "-%" SCNx64 " %*s %" SCNx64 " %x:%x %" SCNu64,
 			   &part.start, &part.end, &part.file_off, &part.device_major,

@@ -50,7 +50,7 @@ def record_to_end(box, target, pid=None):
 
 
 def require_work(stacks, function, *callers, process=None, samples=PHASE_SAMPLES):
-    """The function has about the samples that its time is worth, all whole and under its callers."""
+    """The function has the samples that its time is worth, whole and under its callers."""
     found = stacks.under(function)
     assert 0.5 * samples < found.samples < 1.5 * samples, f"{function}:\n{stacks.show()}"
     found.require(lambda stack: stack.whole and stack.has(*callers, function)

@@ -145,6 +145,7 @@ def test_debuginfod(box):
     built = split(box)
     move(built.debug_file, box.path / "served" / "inlined.debug")
     server = {"DEBUGINFOD_URLS": "http://127.0.0.1:8002"}
-    require_refused(built.name(box, via=(*OWN_NETWORK, 'ip link set lo up; "$@"', "-"), env={
-        **server, "DEBUGINFOD_CACHE_PATH": str(box.path / "first")}), "giving up on DEBUGINFOD_URLS")
+    unserved = built.name(box, via=(*OWN_NETWORK, 'ip link set lo up; "$@"', "-"),
+                          env={**server, "DEBUGINFOD_CACHE_PATH": str(box.path / "first")})
+    require_refused(unserved, "giving up on DEBUGINFOD_URLS")
     require_named(built.name(box, via=(*OWN_NETWORK, SERVED, "-"), env=server))

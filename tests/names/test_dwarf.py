@@ -55,7 +55,8 @@ def test_inlined_calls_and_lines(box, how):
 @pytest.mark.parametrize("how", ["g++ -gdwarf-4", "g++ -gdwarf-5", "g++ -g -flto", "clang++ -g"])
 def test_cxx(box, how):
     program = build(box, "shop.cc", how)
-    chains = require_same_places(box, program, addresses_of(program, "shop.*(total|checkout)")).chains
+    addresses = addresses_of(program, "shop.*(total|checkout)")
+    chains = require_same_places(box, program, addresses).chains
     tax = "shop::(anonymous namespace)::Tax::add"
     assert ("shop::Cart<double>::total", "shop::Cart<double>::scan", tax) in chains
     assert any(re.fullmatch(r"shop::checkout\(int\)::.*::operator\(\)", chain[0])
@@ -78,7 +79,7 @@ def test_rust(box, scheme, total):
 @pytest.mark.sanitize
 def test_a_real_program_agrees_with_llvm(box):
     program = names.namer(box)
-    addresses = addresses_of(program, "^usp_(dwarf|module|symbol)")[::7]
+    addresses = addresses_of(program, r"^usp_(dwarf|module|symbol)\w*$")[::7]
     assert len(addresses) > 1000
     assert max(map(len, require_same_places(box, program, addresses).frames)) >= 3
 

@@ -106,7 +106,8 @@ def plant_strangers_file(path, genuine):
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
-@pytest.mark.parametrize("plant", [plant_symlink, plant_hard_link, plant_fifo, plant_strangers_file])
+@pytest.mark.parametrize("plant",
+                         [plant_symlink, plant_hard_link, plant_fifo, plant_strangers_file])
 def test_root_refuses_a_planted_map(perf_map, plant):
     perf_map.write("10 10 secret\n")
     genuine = perf_map.path.rename(perf_map.path.with_suffix(".genuine"))
