@@ -144,8 +144,8 @@ void usp_ranking_select(struct usp_ranking *ranking, const uint32_t *samples, si
 		if (amount.weight || amount.count)
 			visit_stack(index, &sample, amount);
 	}
-	usp_vector_each (id, &index->visited)
-		*usp_vector_add(&ranking->rows) = index->entries.items[*id].row;
+	for (size_t i = 0; i < index->visited.count; i++)
+		*usp_vector_add(&ranking->rows) = index->entries.items[index->visited.items[i]].row;
 	if (ranking->rows.count)
 		qsort_r(ranking->rows.items, ranking->rows.count, sizeof(struct usp_rank_row),
 			compare_rows, &index->options);
@@ -244,9 +244,10 @@ size_t usp_grouping_most_uneven(const struct usp_grouping *grouping, struct usp_
 	USP_CLEANUP(usp_freep) struct usp_spread *spreads = usp_zalloc(count, sizeof(*spreads));
 	usp_vector_each (group, &grouping->groups) {
 		usp_ranking_select(ranking, group->samples.items, group->samples.count);
-		usp_vector_each (id, &ranking->index->visited) {
-			const struct usp_rank_row *row = &ranking->index->entries.items[*id].row;
-			struct usp_spread *spread = &spreads[*id];
+		for (size_t i = 0; i < ranking->index->visited.count; i++) {
+			uint32_t id = ranking->index->visited.items[i];
+			const struct usp_rank_row *row = &ranking->index->entries.items[id].row;
+			struct usp_spread *spread = &spreads[id];
 			spread->mean += (double)row->self.weight;
 			if (row->self.weight > spread->row.self.weight)
 				*spread = (struct usp_spread){ *row, group, spread->mean };

@@ -154,7 +154,8 @@ def test_array_tasks_stay_apart_and_an_array_reduces_them(box, slurm):
         {"job": number, "task": task, "rank": "0"} for task in "012"]
 
     # The recipe in docs/clusters.md.
-    box.run("sh", "-c", "mkdir parts; find prof -name '*.pb.gz' >list; split -d -a1 -n r/2 list list.")
+    box.run("sh", "-c",
+            "mkdir parts; find prof -name '*.pb.gz' >list; split -d -a1 -n r/2 list list.")
     submit(box, slurm, f"{box.unspool} report $(cat list.$SLURM_ARRAY_TASK_ID) "
            "-o parts/$SLURM_ARRAY_TASK_ID.pb.gz", "--array=0-1")
     wait_for_jobs(box, slurm)

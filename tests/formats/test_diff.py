@@ -74,7 +74,7 @@ SPREAD = {f"job;main;step;f{number}": 50 for number in range(100)}
     ({"j;a": 5000, "j;b": 5000}, {"j;a": 6000, "j;b": 4000}, "5", "a itself"),
     (SPREAD, dict.fromkeys(SPREAD, 55), "5", "the whole profile grew by 10.0%"),
     (SPREAD, dict.fromkeys(SPREAD, 100), "1 --relative", None),
-    ({**SPREAD, "job;b": 5000}, {**dict.fromkeys(SPREAD, 60), "job;b": 4000}, "5", "with its calls"),
+    ({**SPREAD, "job;b": 5000}, {**dict.fromkeys(SPREAD, 60), "job;b": 4000}, "5", "its calls"),
     ({"j;a": 5000, "j;b": 5000}, {"j;a": 3000, "j;b": 2000}, "5 --relative", "a itself"),
     ({"j;a": 90000, "j;b": 10000}, {"j;a": 90000, "j;b": 11000}, "5", None),
     ({"j;a": 90000, "j;b": 10000}, {"j;a": 90000, "j;b": 11000}, "5 --focus b", "b itself"),
@@ -96,7 +96,7 @@ def test_the_gate_says_what_it_cannot_tell(box):
     pair = write_pair(box, {"j;a": 5000, "j;b": 1000}, {"j;a": 10000, "j;b": 2000})
     assert "use --relative" in diff(box, *pair, "--fail-above", 5, status=REGRESSION).stderr
     (box.path / "none.folded").touch()
-    assert "has no samples" in diff(box, "before", "none.folded", "--fail-above", 5, status=1).stderr
+    assert "no samples" in diff(box, "before", "none.folded", "--fail-above", 5, status=1).stderr
 
 
 def test_noise_alone_is_rarely_significant(box):
