@@ -75,6 +75,23 @@ static bool has_pprof_twin(const char *path)
 	return access(twin, F_OK) == 0;
 }
 
+// `perf record --threads` leaves a folder. Reading its file `data` takes in the other parts.
+static bool is_part_of_perf_data(const FTSENT *entry)
+{
+	const char *name = entry->fts_name;
+	bool is_numbered = usp_starts_with(name, "data.") &&
+			   !name[strlen("data.") + strspn(name + strlen("data."), "0123456789")];
+	if (!is_numbered && strcmp(name, "kcore_dir") != 0)
+		return false;
+	USP_CLEANUP(usp_freep)
+	char *path = usp_format("%.*sdata", (int)(strlen(entry->fts_path) - strlen(name)),
+				entry->fts_path);
+	USP_CLEANUP(usp_closep) int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+	uint8_t magic[MAGIC_SIZE];
+	return fd >= 0 && pread(fd, magic, MAGIC_SIZE, 0) == MAGIC_SIZE &&
+	       usp_perf_data_recognise(magic, MAGIC_SIZE);
+}
+
 static void add_listed_file(struct loading *loading, const FTSENT *entry)
 {
 	struct stat status;
@@ -104,7 +121,7 @@ static struct usp_error *list_folder(struct loading *loading, char *folder)
 		return usp_error_os(errno, "cannot list %s", folder);
 	struct usp_error *error = NULL;
 	for (FTSENT *entry; !error && (entry = fts_read(walk));) {
-		if (entry->fts_level && *entry->fts_name == '.')
+		if (entry->fts_level && (*entry->fts_name == '.' || is_part_of_perf_data(entry)))
 			fts_set(walk, entry, FTS_SKIP);
 		else if (entry->fts_info == FTS_DNR || entry->fts_info == FTS_ERR)
 			error = usp_error_os(entry->fts_errno, "cannot list %s", entry->fts_path);

@@ -122,6 +122,16 @@ def test_a_folder_counts_each_recording_once(box):
         assert folded(box, "prof/all.pb.gz") == {"main": 11}
 
 
+def test_the_folder_of_perf_record_threads_is_one_recording(box):
+    box.need("perf")
+    job = box.cc("formats/workloads/phases.c")
+    box.run("perf", "record", "--threads", "-e", "cpu-clock:u", "-o", "prof", "--", job, 100, 0, 0)
+    assert (box.path / "prof/data.0").exists()
+    done = report(box, "prof")
+    assert "profiles 1," in done.stdout and "parse" in done.stdout
+    assert "passed by" not in done.stderr
+
+
 def test_a_damaged_file_stops_a_merge_unless_it_may_be_skipped(box):
     (box.path / "prof").mkdir()
     assert "found no profile" in refusal(box, "prof")
