@@ -52,6 +52,7 @@ struct group {
 	const struct usp_py_layout *layout;
 	struct usp_hold *hold;
 	bool innermost;
+	struct usp_py_gather gather;
 	struct member members[GROUP_MAX];
 	size_t count;
 	uint8_t index[GROUP_INDEX_SIZE]; // A hash table of places in `members`, from 1.
@@ -92,8 +93,9 @@ static enum part first_part_to_check(const struct group *group, size_t index)
 	return has_version ? PART_COUNT : PART_NAME;
 }
 
-static bool read_members(struct group *group, struct usp_py_gather *gather)
+static bool read_members(struct group *group)
 {
+	struct usp_py_gather *gather = &group->gather;
 	gather->count = 0;
 	for (size_t i = 0; i < group->count; i++) {
 		struct member *member = &group->members[i];
@@ -172,12 +174,11 @@ static bool learn(const struct group *group, struct member *member)
 
 static bool identify_members(struct group *group)
 {
-	struct usp_py_gather gather;
-	if (!read_members(group, &gather)) {
+	if (!read_members(group)) {
 		// The strings of a dead code object may have been unmapped.
 		for (size_t i = 0; i < group->count; i++)
 			group->members[i].known.code = NULL;
-		if (!read_members(group, &gather))
+		if (!read_members(group))
 			return false;
 	}
 	for (size_t i = 0; i < group->count; i++) {
@@ -207,19 +208,19 @@ static bool is_shim(const struct member *member)
 
 static bool locate_bytecode(struct group *group)
 {
-	struct usp_py_gather gather;
+	struct usp_py_gather *gather = &group->gather;
 	const struct usp_piece *slots[GROUP_MAX];
 	size_t count = group->count;
-	gather.count = 0;
+	gather->count = 0;
 	for (size_t i = 0; i < count; i++) {
 		const struct member *member = &group->members[i];
 		slots[i] = NULL;
 		if (member->tlbc_index && !is_shim(member))
-			slots[i] = usp_py_gather_add(&gather,
+			slots[i] = usp_py_gather_add(gather,
 						     tlbc_slot(group, member, member->tlbc_index),
 						     sizeof(uint64_t));
 	}
-	if (!usp_py_gather_read(&gather, group->hold->memory, group->hold->scratch))
+	if (!usp_py_gather_read(gather, group->hold->memory, group->hold->scratch))
 		return false;
 	for (size_t i = 0; i < count; i++) {
 		struct member *member = &group->members[i];

@@ -89,7 +89,7 @@ static bool is_string(const struct usp_py_layout *layout, struct usp_memory *mem
 static uint64_t find_string(const struct usp_py_layout *layout, struct usp_memory *memory,
 			    struct table table, const char *key)
 {
-	uint64_t words[GROUP_SIZE * GENERAL_WORDS];
+	uint64_t words[GROUP_SIZE * GENERAL_WORDS] = { 0 };
 	for (size_t first = 0, count; (count = read_group(memory, &table, first, words));
 	     first += count) {
 		for (size_t i = 0; i < count; i++) {
@@ -110,7 +110,7 @@ uint64_t usp_py_dict_find_int(const struct usp_py_layout *layout, struct usp_mem
 			      uint64_t dict, uint64_t key)
 {
 	struct table table = open_dict(layout, memory, dict);
-	uint64_t words[GROUP_SIZE * GENERAL_WORDS];
+	uint64_t words[GROUP_SIZE * GENERAL_WORDS] = { 0 };
 	if (table.entry_words != GENERAL_WORDS)
 		return 0;
 	for (size_t first = 0, count; (count = read_group(memory, &table, first, words));

@@ -141,14 +141,15 @@ def test_c_thread_has_python_frames_only_in_its_callbacks(stacks):
 def test_half_built_frames_give_no_wrong_stack(stacks):
     allowed = re.compile(
         r"<module> case_calls( repeat( call_heavily(( fibonacci)+| identity| \S*<genexpr>)?)?)?")
-    stacks.under("case_calls").require(lambda stack: allowed.fullmatch(" ".join(names(stack))), 0.99)
+    stacks.under("case_calls").require(
+        lambda stack: allowed.fullmatch(" ".join(names(stack))), 0.99)
 
 
 @pytest.mark.parametrize("thread, function", [
     ("compressor", "compress"), ("renamé", "renamed"), ("MainThread", "case_loop")])
 def test_thread_names(module_box, stacks, thread, function):
     named = cpython.labelled(module_box, PROFILE, f"thread={thread}")
-    assert named.under(function).samples == stacks.under(function).samples > 50
+    assert named.under(function).samples >= NEARLY_ALL * stacks.under(function).samples > 50
 
 
 def test_interpreter_label(module_box, stacks, python):

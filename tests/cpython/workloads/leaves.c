@@ -5,25 +5,21 @@
 #include <time.h>
 #include <unistd.h>
 
-#define EXPORT(declaration) \
-	__attribute__((noinline)) declaration; \
-	declaration
-
 static volatile long sink_a, sink_b;
 
-EXPORT(void leaf_a(int rounds))
+void leaf_a(int rounds)
 {
 	for (int i = 0; i < rounds; i++)
 		sink_a += i;
 }
 
-EXPORT(void leaf_b(int rounds))
+__attribute__((noinline)) void leaf_b(int rounds)
 {
 	for (int i = 0; i < rounds; i++)
 		sink_b ^= i;
 }
 
-EXPORT(void call_back(void (*callback)(int), int argument))
+__attribute__((noinline)) void call_back(void (*callback)(int), int argument)
 {
 	callback(argument);
 	sink_a = 0; // No tail call.
@@ -42,7 +38,7 @@ static long cpu_milliseconds(void)
 }
 
 // Each callback makes and frees a thread state.
-EXPORT(void *c_thread(void *argument))
+void *c_thread(void *argument)
 {
 	const struct job *job = argument;
 	while (cpu_milliseconds() < job->milliseconds) {
@@ -53,7 +49,7 @@ EXPORT(void *c_thread(void *argument))
 	return NULL;
 }
 
-EXPORT(void run_c_thread(void (*callback)(int), int milliseconds))
+void run_c_thread(void (*callback)(int), int milliseconds)
 {
 	struct job job = { callback, milliseconds };
 	pthread_t thread;
@@ -62,7 +58,7 @@ EXPORT(void run_c_thread(void (*callback)(int), int milliseconds))
 }
 
 // The interpreter is not told of this fork.
-EXPORT(void fork_and_call(void (*callback)(int)))
+void fork_and_call(void (*callback)(int))
 {
 	pid_t child = fork();
 	if (child == 0) {
@@ -72,7 +68,7 @@ EXPORT(void fork_and_call(void (*callback)(int)))
 	waitpid(child, NULL, 0);
 }
 
-EXPORT(void work_while_damaged(volatile long *place, long damage, int milliseconds))
+void work_while_damaged(volatile long *place, long damage, int milliseconds)
 {
 	long original = *place, end = cpu_milliseconds() + milliseconds;
 	*place = damage;
@@ -81,12 +77,12 @@ EXPORT(void work_while_damaged(volatile long *place, long damage, int millisecon
 	*place = original;
 }
 
-EXPORT(void forget_robust_list(void))
+void forget_robust_list(void)
 {
 	syscall(SYS_set_robust_list, NULL, 3 * sizeof(long));
 }
 
-EXPORT(long announce_and_wait(void))
+long announce_and_wait(void)
 {
 	char byte;
 	return write(STDOUT_FILENO, "waiting\n", 8) + read(STDIN_FILENO, &byte, 1);
