@@ -213,7 +213,7 @@ static bool describe_iseq(const struct usp_ruby *ruby, const struct usp_hold *ho
 		return false;
 
 	bool in_method = enclosing.type == USP_RUBY_ISEQ_TYPE_METHOD;
-	struct method method;
+	struct method method = { 0 };
 	char owner[USP_RUBY_NAME_SIZE] = "";
 	if (!in_method)
 		description->method = 0;

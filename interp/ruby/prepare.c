@@ -4,6 +4,7 @@
 #include "base/cursor.h"
 #include "base/error.h"
 #include "state.h"
+#include "target/proc.h"
 
 #include <sys/stat.h>
 
@@ -150,16 +151,18 @@ static void find_naming(struct usp_ruby *ruby, const struct usp_space *space,
 // The process names the file by the pid that it has in its own namespace: the last of NSpid.
 static bool has_perf_map(pid_t pid)
 {
-	char text[256];
+	USP_CLEANUP(usp_buffer_deinit) struct usp_buffer status = { 0 };
 	long own_pid = pid;
-	snprintf(text, sizeof(text), "/proc/%d/status", pid);
-	USP_CLEANUP(usp_fclosep) FILE *status = fopen(text, "re");
-	while (status && fgets(text, sizeof(text), status))
-		if (usp_starts_with(text, "NSpid:\t"))
-			own_pid = strtol(strrchr(text, '\t'), NULL, 10);
-	snprintf(text, sizeof(text), "/proc/%d/root/tmp/perf-%ld.map", pid, own_pid);
+	if (usp_proc_read(&status, "/proc/%d/status", pid)) {
+		const char *ids = strstr(usp_buffer_text(&status), "\nNSpid:");
+		for (ids = ids ? strchr(ids, ':') + 1 : ""; *ids == '\t';
+		     ids += strcspn(ids + 1, "\t\n") + 1)
+			own_pid = strtol(ids, NULL, 10);
+	}
+	USP_CLEANUP(usp_freep)
+	char *path = usp_format("/proc/%d/root/tmp/perf-%ld.map", pid, own_pid);
 	struct stat file;
-	return lstat(text, &file) == 0 && S_ISREG(file.st_mode);
+	return lstat(path, &file) == 0 && S_ISREG(file.st_mode);
 }
 
 void usp_ruby_prepare(void *state, const struct usp_space *space, struct usp_memory *memory)

@@ -89,9 +89,9 @@ def test_max_depth_keeps_the_innermost_frames(box):
     script = f"def down(n) = n.zero? ? (Object.new.then {{ {BUSY} }}) : [0].each {{ down(n - 1) }}"
     recording = box.record("ruby", "--disable-gems", "-e", script, "-e", "down(100)",
                            flags=("--max-depth", 60))
+    order = ("Object#down", "Array#each", "rb_ary_each", "block in Object#down", "Object#busy")
     recording.stacks.where(lambda stack: stack.verified).under("Object#busy").require(
-        lambda stack: not stack.whole and stack.has(
-            "Object#down", "Array#each", "rb_ary_each", "block in Object#down", "Object#busy"), 0.99)
+        lambda stack: not stack.whole and stack.has(*order), 0.99)
 
 
 @pytest.mark.parametrize("ruby", conda.versions(
