@@ -14,8 +14,10 @@ struct capturer {
 	struct usp_luajit *vm;
 	const struct usp_luajit_abi *abi;
 	struct usp_hold *hold;
+	struct usp_memory *memory; // That of `prefetch`.
 	size_t frames_max;
 	struct usp_luajit_found found;
+	struct usp_luajit_name *names; // Room for one for each frame.
 	struct usp_luajit_cframe chain[USP_LUAJIT_CFRAMES_MAX]; // Of the coroutine at hand.
 	size_t chain_count;
 	struct usp_luajit_inlined inlined, spare;
@@ -47,7 +49,7 @@ static bool read_chain(struct capturer *capturer, struct coroutine *coroutine)
 	uint64_t addr = coroutine->thread.cframe_addr;
 	for (capturer->chain_count = 0; addr && capturer->chain_count < USP_LUAJIT_CFRAMES_MAX;) {
 		struct usp_luajit_cframe *cframe = &capturer->chain[capturer->chain_count++];
-		if (!usp_luajit_cframe_read(capturer->abi, capturer->hold->memory, addr, cframe) ||
+		if (!usp_luajit_cframe_read(capturer->abi, capturer->memory, addr, cframe) ||
 		    cframe->thread_addr != coroutine->thread.addr || cframe->previous_addr == addr)
 			return false;
 		if (!coroutine->top && cframe->runs_lua)
@@ -113,9 +115,8 @@ static struct usp_luajit_place enter_trace(struct capturer *capturer, struct cor
 	stack->jit_base = coroutine->activity.jit_base;
 	usp_luajit_stack_prefetch(stack, stack->jit_base);
 	if (!native || !usp_luajit_in_anonymous_code(native) ||
-	    !usp_luajit_trace_find(capturer->vm, capturer->hold->memory,
-				   coroutine->thread.global_addr, coroutine->activity.vmstate,
-				   native, &trace) ||
+	    !usp_luajit_trace_find(capturer->vm, capturer->memory, coroutine->thread.global_addr,
+				   coroutine->activity.vmstate, native, &trace) ||
 	    !usp_luajit_inlined_find(capturer->vm->layout, stack, &trace,
 				     usp_frame_address(native) - trace.code_addr,
 				     work_of(capturer, native), &capturer->spare, inlined))
@@ -157,6 +158,7 @@ static bool walk_frames(struct capturer *capturer, struct coroutine *coroutine,
 			struct usp_luajit_place place)
 {
 	struct usp_luajit_found *found = &capturer->found;
+	const struct usp_luajit_frame *last = NULL;
 	while (place.base != coroutine->thread.bottom) {
 		// The last frame is not shown, but it names the one that it calls.
 		if (found->frame_count > capturer->frames_max) {
@@ -164,9 +166,11 @@ static bool walk_frames(struct capturer *capturer, struct coroutine *coroutine,
 			break;
 		}
 		usp_luajit_stack_prefetch(&coroutine->stack, place.base);
-		if (!usp_luajit_stack_next(&coroutine->stack, &place,
-					   &found->frames[found->frame_count++]))
+		struct usp_luajit_frame *frame = &found->frames[found->frame_count++];
+		if (!(last && usp_luajit_stack_repeat(&coroutine->stack, &place, last, frame)) &&
+		    !usp_luajit_stack_next(&coroutine->stack, &place, frame))
 			return false;
+		last = frame;
 	}
 	return true;
 }
@@ -229,12 +233,12 @@ static bool capture_coroutine(struct capturer *capturer, const struct usp_luajit
 	struct coroutine coroutine = { .thread = *thread, .innermost = innermost };
 	coroutine.stack = (struct usp_luajit_stack){
 		.prefetch = &capturer->prefetch,
-		.memory = &capturer->prefetch.memory,
+		.memory = capturer->memory,
 		.thread = &coroutine.thread,
 		.prefetched_addr = UINT64_MAX,
 	};
 	if (!read_chain(capturer, &coroutine) ||
-	    !usp_luajit_activity_read(capturer->vm->layout, capturer->hold->memory, thread,
+	    !usp_luajit_activity_read(capturer->vm->layout, capturer->memory, thread,
 				      &coroutine.activity))
 		return false;
 	size_t first = found->frame_count;
@@ -257,7 +261,7 @@ static bool capture_coroutine(struct capturer *capturer, const struct usp_luajit
 static bool capture_walked(struct capturer *capturer, bool *any_ret)
 {
 	const struct usp_walk *walk = capturer->hold->walk;
-	struct usp_memory *memory = capturer->hold->memory;
+	struct usp_memory *memory = capturer->memory;
 	bool innermost = true;
 	for (size_t i = 0; i < walk->count && !capturer->found.truncated; i++) {
 		const struct usp_frame *frame = &walk->frames[i];
@@ -295,7 +299,7 @@ static bool capture_searched(struct capturer *capturer, bool innermost)
 	struct usp_luajit_thread thread;
 	uint64_t start = last->cfa ? last->cfa : last->sp;
 	for (size_t i = 0; i < USP_LUAJIT_CFRAMES_MAX && !capturer->found.truncated &&
-			   usp_luajit_cframe_search(capturer->abi, capturer->hold->memory, start,
+			   usp_luajit_cframe_search(capturer->abi, capturer->memory, start,
 						    start + SEARCH_SIZE, &cframe, &thread);
 	     i++) {
 		start = cframe.addr + capturer->abi->cframe_size;
@@ -308,7 +312,7 @@ static bool capture_searched(struct capturer *capturer, bool innermost)
 	return true;
 }
 
-enum usp_capture usp_luajit_capture(struct usp_luajit *vm, struct usp_hold *hold)
+static struct capturer *start_capturer(struct usp_luajit *vm, struct usp_hold *hold)
 {
 	// A trace's frames come all at once, and one more than is shown is read.
 	size_t frames_max = USP_MIN(hold->max_depth, FRAMES_MAX);
@@ -322,10 +326,18 @@ enum usp_capture usp_luajit_capture(struct usp_luajit *vm, struct usp_hold *hold
 	capturer->hold = hold;
 	capturer->frames_max = frames_max;
 	found->frames = (struct usp_luajit_frame *)(capturer + 1);
+	capturer->names = (struct usp_luajit_name *)(found->frames + room);
 	found->cframe_count = found->frame_count = 0;
 	found->truncated = false;
 	found->marker = NULL;
-	usp_luajit_prefetch_init(&capturer->prefetch, hold->memory);
+	capturer->memory = &capturer->prefetch.memory;
+	return capturer;
+}
+
+static enum usp_capture capture(struct capturer *capturer)
+{
+	struct usp_hold *hold = capturer->hold;
+	struct usp_luajit_found *found = &capturer->found;
 
 	bool any, whole = hold->walk->stop == USP_STOP_ROOT;
 	if (!capture_walked(capturer, &any) || (!whole && !capture_searched(capturer, !any)))
@@ -333,8 +345,23 @@ enum usp_capture usp_luajit_capture(struct usp_luajit *vm, struct usp_hold *hold
 	// A walk that a worker finishes may yet reach the interpreter, which `decode` must see.
 	if (!found->cframe_count && hold->walk->stop != USP_STOP_DEFERRED)
 		return USP_CAPTURE_NONE;
-	return usp_luajit_describe(vm->layout, &capturer->prefetch, found,
-				   (struct usp_luajit_name *)(found->frames + room), hold->capture)
+	return usp_luajit_describe(capturer->vm->layout, &capturer->prefetch, found,
+				   capturer->names, hold->capture)
 		       ? USP_CAPTURE_FRAMES
 		       : USP_CAPTURE_DOUBT;
+}
+
+enum usp_capture usp_luajit_capture(struct usp_luajit *vm, struct usp_hold *hold)
+{
+	struct capturer *capturer = start_capturer(vm, hold);
+	// Each read leads to the next, but a thread's samples go much the same way. So fetch at
+	// once what the last one came to need.
+	uint64_t key = (uint64_t)hold->tid + 1;
+	struct usp_luajit_needs last;
+	usp_luajit_prefetch_init(&capturer->prefetch, hold->memory,
+				 usp_memo_get(&vm->needs, key, last.addrs) ? &last : NULL);
+	enum usp_capture result = capture(capturer);
+	if (capturer->prefetch.fetched_count)
+		usp_memo_put(&vm->needs, key, capturer->prefetch.needs.addrs);
+	return result;
 }

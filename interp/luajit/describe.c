@@ -1,4 +1,4 @@
-// Nothing here outlasts a capture. A collected prototype's address is soon another's, down to its
+// No name outlasts a capture. A collected prototype's address is soon another's, down to its
 // name's address, so to check a remembered one would cost as much as to read it.
 #include "describe.h"
 
@@ -134,6 +134,14 @@ static struct usp_luajit_captured_frame describe_frame(struct describer *describ
 	return ret;
 }
 
+// Whether a frame looks like the one before it.
+static bool repeats(const struct usp_luajit_frame *frame, const struct usp_luajit_name *name)
+{
+	return frame->proto.bytecode_addr == frame[-1].proto.bytecode_addr &&
+	       frame->position == frame[-1].position && name->addr == name[-1].addr &&
+	       name->literal == name[-1].literal;
+}
+
 bool usp_luajit_describe(const struct usp_luajit_layout *layout,
 			 struct usp_luajit_prefetch *prefetch, const struct usp_luajit_found *found,
 			 struct usp_luajit_name *names, struct usp_buffer *capture)
@@ -155,9 +163,10 @@ bool usp_luajit_describe(const struct usp_luajit_layout *layout,
 	usp_buffer_extend(capture, found->frame_count * sizeof(struct usp_luajit_captured_frame));
 	describer.text_start = capture->size;
 	usp_buffer_append(capture, "", 1);
+	struct usp_luajit_captured_frame frame = { 0 };
 	for (size_t i = 0; i < found->frame_count; i++) {
-		struct usp_luajit_captured_frame frame =
-			describe_frame(&describer, &found->frames[i], names[i]);
+		if (!i || !repeats(&found->frames[i], &names[i]))
+			frame = describe_frame(&describer, &found->frames[i], names[i]);
 		memcpy(capture->data + frames_start + i * sizeof(frame), &frame, sizeof(frame));
 	}
 	header.marker = add_text(&describer, (struct usp_luajit_name){ 0, found->marker }, 0);

@@ -94,6 +94,7 @@ struct usp_luajit {
 	uint64_t interpreter_addr;
 	struct usp_code_table *codes;
 	struct usp_memo entry_sites; // The return addresses seen in interpreter frames.
+	struct usp_memo needs; // For each thread: what its last capture read.
 	struct usp_memo trace_hints; // From an address of compiled code to a likely trace number.
 };
 

@@ -1,9 +1,11 @@
 // LuaJIT 2.1. docs/luajit.md says what it shows.
 #include "capture.h"
+#include "prefetch.h"
 #include "step.h"
 
 enum {
 	ENTRY_SITES = 256,
+	THREADS = 64,
 	TRACE_HINTS = 1024,
 };
 
@@ -34,6 +36,7 @@ static void *attach(void *facts, const struct usp_attachment *attachment, USP_UN
 		.codes = attachment->codes,
 	};
 	usp_memo_init(&vm->entry_sites, ENTRY_SITES, 1);
+	usp_memo_init(&vm->needs, THREADS, USP_LUAJIT_NEEDS_MAX);
 	usp_memo_init(&vm->trace_hints, TRACE_HINTS, 1);
 	return vm;
 }
@@ -42,6 +45,7 @@ static void detach(void *state)
 {
 	struct usp_luajit *vm = state;
 	usp_memo_deinit(&vm->entry_sites);
+	usp_memo_deinit(&vm->needs);
 	usp_memo_deinit(&vm->trace_hints);
 	free(vm);
 }

@@ -128,9 +128,10 @@ static bool read_function(const struct usp_luajit_stack *stack, struct usp_luaji
 			  struct usp_luajit_frame *frame)
 {
 	uint8_t bytes[LJ_FUNCTION_SIZE];
-	uint64_t value;
+	uint64_t value = 0;
 	enum usp_luajit_slot kind = read_slot(stack, place.base - LJ_FRAME_SIZE, &value);
 	frame->proto = (struct usp_luajit_proto){ 0 };
+	frame->function = value;
 	frame->id = LJ_ID_LUA;
 	// A trace that serves many closures of one prototype keeps the closure in a register.
 	if (kind == USP_LUAJIT_SLOT_UNKNOWN)
@@ -168,4 +169,22 @@ bool usp_luajit_stack_next(const struct usp_luajit_stack *stack, struct usp_luaj
 		return false;
 	ret->base = place->base;
 	return follow(stack, ret->link, place, &ret->caller);
+}
+
+bool usp_luajit_stack_repeat(const struct usp_luajit_stack *stack, struct usp_luajit_place *place,
+			     const struct usp_luajit_frame *last, struct usp_luajit_frame *ret)
+{
+	uint64_t slots[2], distance = last->base - place->base;
+	uint32_t position;
+	if (place->pc != last->link || last->id != LJ_ID_LUA ||
+	    !usp_luajit_proto_position(&last->proto, place->pc, &position) ||
+	    distance > place->base - stack->thread->bottom ||
+	    !usp_memory_read(stack->memory, place->base - LJ_FRAME_SIZE, slots, sizeof(slots)) ||
+	    slots[0] != last->function || slots[1] != last->link)
+		return false;
+	*ret = *last;
+	ret->base = place->base;
+	ret->position = position;
+	place->base -= distance;
+	return true;
 }

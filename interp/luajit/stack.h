@@ -30,7 +30,7 @@ enum usp_luajit_caller {
 
 struct usp_luajit_frame {
 	struct usp_luajit_proto proto; // Of another function, only `bytecode_addr`.
-	uint64_t base, link;
+	uint64_t base, function, link; // The last two as they are on the stack.
 	uint32_t position;
 	uint8_t id; // LJ_ID_*, or a built-in function's.
 	uint8_t caller; // enum usp_luajit_caller.
@@ -41,6 +41,10 @@ void usp_luajit_stack_prefetch(struct usp_luajit_stack *stack, uint64_t base);
 // Reads the frame at `*place`, and moves that to its caller. False if it cannot be a frame.
 bool usp_luajit_stack_next(const struct usp_luajit_stack *stack, struct usp_luajit_place *place,
 			   struct usp_luajit_frame *ret);
+// A quick usp_luajit_stack_next for recursion. False unless the frame is just like `last`, its
+// callee.
+bool usp_luajit_stack_repeat(const struct usp_luajit_stack *stack, struct usp_luajit_place *place,
+			     const struct usp_luajit_frame *last, struct usp_luajit_frame *ret);
 // Moves `*place` to where a link leads, without a look at the function.
 bool usp_luajit_stack_follow(const struct usp_luajit_stack *stack, uint64_t link,
 			     struct usp_luajit_place *place);
