@@ -20,7 +20,7 @@ struct capturer {
 	struct usp_luajit_name *names; // Room for one for each frame.
 	struct usp_luajit_cframe chain[USP_LUAJIT_CFRAMES_MAX]; // Of the coroutine at hand.
 	size_t chain_count;
-	struct usp_luajit_inlined inlined, spare;
+	struct usp_luajit_inlined inlined;
 	struct usp_luajit_prefetch prefetch;
 };
 
@@ -96,30 +96,34 @@ static struct usp_regs native_regs(const struct capturer *capturer, const struct
 	return regs;
 }
 
-static enum usp_luajit_work work_of(const struct capturer *capturer, const struct usp_frame *native)
+static bool find_inlined(struct capturer *capturer, const struct coroutine *coroutine)
 {
-	if (native->interrupted)
-		return USP_LUAJIT_WORK_OWN;
-	const struct usp_mapping *callee = native[-1].mapping;
-	return callee && callee->module == capturer->vm->module ? USP_LUAJIT_WORK_HELPER
-								: USP_LUAJIT_WORK_FOREIGN;
+	const struct usp_frame *native = coroutine->native;
+	struct usp_luajit_trace trace;
+	if (!native || !usp_luajit_in_anonymous_code(native) ||
+	    !usp_luajit_trace_find(capturer->vm, capturer->memory, coroutine->thread.global_addr,
+				   coroutine->activity.vmstate, native, &trace))
+		return false;
+	struct usp_luajit_callee callee = { .is_collector =
+						    coroutine->activity.vmstate == LJ_STATE_GC };
+	if (!native->interrupted) {
+		callee.function_addr = native[-1].function;
+		callee.is_routine =
+			native[-1].mapping && native[-1].mapping->module == capturer->vm->module;
+	}
+	return usp_luajit_inlined_find(capturer->vm->layout, &coroutine->stack, &trace,
+				       usp_frame_address(native) - trace.code_addr,
+				       native->interrupted ? NULL : &callee, &capturer->inlined);
 }
 
 // Adds the frames that exist only in the trace, and gives the first that is on the Lua stack.
 static struct usp_luajit_place enter_trace(struct capturer *capturer, struct coroutine *coroutine)
 {
-	const struct usp_frame *native = coroutine->native;
 	struct usp_luajit_stack *stack = &coroutine->stack;
 	struct usp_luajit_inlined *inlined = &capturer->inlined;
-	struct usp_luajit_trace trace;
 	stack->jit_base = coroutine->activity.jit_base;
 	usp_luajit_stack_prefetch(stack, stack->jit_base);
-	if (!native || !usp_luajit_in_anonymous_code(native) ||
-	    !usp_luajit_trace_find(capturer->vm, capturer->memory, coroutine->thread.global_addr,
-				   coroutine->activity.vmstate, native, &trace) ||
-	    !usp_luajit_inlined_find(capturer->vm->layout, stack, &trace,
-				     usp_frame_address(native) - trace.code_addr,
-				     work_of(capturer, native), &capturer->spare, inlined))
+	if (!find_inlined(capturer, coroutine))
 		return (struct usp_luajit_place){ stack->jit_base, 0 };
 	struct usp_luajit_found *found = &capturer->found;
 	memcpy(found->frames + found->frame_count, inlined->frames,

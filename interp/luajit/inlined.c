@@ -4,11 +4,10 @@
 // its own, and if several, it goes to the caller that they share.
 #include "inlined.h"
 
+#include <limits.h>
+
 enum {
-	SWEEP_MAX = 256, // Instructions.
 	TEST_REACH = 128, // From a comparison to its branches.
-	JUMP_BIAS = 0x8000,
-	NO_END = UINT32_MAX,
 	// So few operations are within a sample's skid.
 	NEGLIGIBLE_OPERATIONS = 2,
 };
@@ -17,17 +16,16 @@ enum {
 struct part {
 	const struct usp_luajit_inlined *frames;
 	size_t index;
-	uint32_t start;
-	unsigned operations, helper_operations, calls;
-	uint32_t call_position; // Of the last.
+	struct usp_luajit_sweep sweep;
 };
 
 // The parts in the order in which they run: frames that return, one that stays, frames that start.
 struct stretch {
 	struct usp_memory *memory;
-	struct part parts[2 * USP_LUAJIT_INLINED_MAX];
+	struct part parts[2 * USP_LUAJIT_SNAPSHOT_FRAMES_MAX];
 	size_t count, leaving_count;
 	bool has_staying;
+	uint32_t last_test; // The position of the comparison of order that ends it, or 0.
 };
 
 static bool read_frames(const struct usp_luajit_stack *stack,
@@ -38,16 +36,11 @@ static bool read_frames(const struct usp_luajit_stack *stack,
 	ret->rest = (struct usp_luajit_place){ stack->jit_base + snapshot->base_offset,
 					       snapshot->pc + LJ_INSTRUCTION };
 	for (ret->count = 0; ret->rest.base >= stack->jit_base; ret->count++) {
-		if (ret->count == USP_LUAJIT_INLINED_MAX ||
+		if (ret->count == USP_LUAJIT_SNAPSHOT_FRAMES_MAX ||
 		    !usp_luajit_stack_next(&overlaid, &ret->rest, &ret->frames[ret->count]))
 			return false;
 	}
 	return ret->count;
-}
-
-static uint32_t jump_target(uint32_t position, struct usp_luajit_instruction jump)
-{
-	return position + 1 + jump.d - JUMP_BIAS;
 }
 
 static bool is_test(unsigned op, enum usp_luajit_test test)
@@ -82,13 +75,14 @@ static struct standing find_standing(struct usp_memory *memory,
 	for (uint32_t at = first; at + 1 < first + count; at++) {
 		struct usp_luajit_instruction jump = code[at + 1 - first];
 		if (!is_test(code[at - first].op, test) ||
-		    (at + 2 != exit && jump_target(at + 1, jump) != exit))
+		    (at + 2 != exit && usp_luajit_jump_target(at + 1, jump) != exit))
 			continue;
 		// Of several, it may be any: go on from before the first.
 		if (found++)
 			standing.next = USP_MIN(standing.next, standing.reached);
 		else
-			standing.next = at + 2 == exit ? jump_target(at + 1, jump) : at + 2;
+			standing.next =
+				at + 2 == exit ? usp_luajit_jump_target(at + 1, jump) : at + 2;
 		standing.reached = at;
 	}
 	unsigned before = code[exit - 1 - first].op;
@@ -97,63 +91,14 @@ static struct standing find_standing(struct usp_memory *memory,
 	return standing;
 }
 
-static void tally(struct part *part, unsigned op, uint32_t position)
-{
-	bool arithmetic = (op >= LJ_OP_UNM && op < LJ_OP_POW && op != LJ_OP_LEN) || op > LJ_OP_JMP;
-	bool on_objects = op == LJ_OP_LEN || op == LJ_OP_CAT ||
-			  (op >= LJ_OP_FNEW && op < LJ_OP_CALLM && op != LJ_OP_GGET) ||
-			  (op >= LJ_OP_USETV && op < LJ_OP_UCLO) || op == LJ_OP_ITERC ||
-			  op == LJ_OP_ITERN;
-	part->operations += arithmetic || on_objects || op < LJ_OP_ISTC;
-	// Arithmetic too: on cdata it allocates, and a modulo may be a routine.
-	part->helper_operations += arithmetic || on_objects;
-	if (op == LJ_OP_POW || (op >= LJ_OP_CALLM && op <= LJ_OP_CALLT)) {
-		part->calls++;
-		part->call_position = position;
-	}
-}
-
-// Counts what may run from the part's start up to `end`, on any way through the branches.
-// `replaced` says that a tail call leads to a frame with a part of its own.
-static void sweep(struct usp_memory *memory, struct part *part, uint32_t end, bool replaced)
-{
-	const struct usp_luajit_frame *frame = &part->frames->frames[part->index];
-	struct usp_luajit_instruction instruction;
-	uint32_t at = part->start, open_until = 0; // A branch leads that far.
-	bool after_test = false;
-	for (unsigned steps = 0; frame->id == LJ_ID_LUA && at != end; steps++) {
-		if (steps == SWEEP_MAX ||
-		    !usp_luajit_proto_instruction(memory, &frame->proto, at, &instruction)) {
-			part->calls += 2; // Anything may follow, and on any line.
-			return;
-		}
-		unsigned op = instruction.op;
-		bool tail_call = op == LJ_OP_CALLMT || op == LJ_OP_CALLT;
-		bool returns = tail_call || (op >= LJ_OP_RETM && op < LJ_OP_FORI);
-		bool repeats = op >= LJ_OP_FORL && op < LJ_OP_LOOP && end < at;
-		if (at && !(tail_call && replaced))
-			tally(part, op, at);
-		if ((returns || repeats) && open_until <= at)
-			return;
-		uint32_t target = jump_target(at, instruction), next = at + 1;
-		if (op == LJ_OP_JMP || op == LJ_OP_UCLO) {
-			if (!after_test && open_until <= at && (target > at || end < at))
-				next = target;
-			else if (target <= end || end < at)
-				open_until = USP_MAX(open_until, target);
-		}
-		after_test = op < LJ_OP_ISTYPE;
-		open_until = next > at ? open_until : 0;
-		at = next;
-	}
-}
-
 static void add_part(struct stretch *stretch, const struct usp_luajit_inlined *frames, size_t index,
 		     uint32_t start, uint32_t end, bool replaced)
 {
 	struct part *part = &stretch->parts[stretch->count++];
-	*part = (struct part){ .frames = frames, .index = index, .start = start };
-	sweep(stretch->memory, part, end, replaced);
+	*part = (struct part){ frames, index, { .start = start } };
+	if (frames->frames[index].id == LJ_ID_LUA)
+		usp_luajit_sweep(stretch->memory, &frames->frames[index].proto, start, end,
+				 replaced, &part->sweep);
 }
 
 static bool same_call(const struct usp_luajit_frame *a, const struct usp_luajit_frame *b)
@@ -177,7 +122,7 @@ static void divide(struct stretch *stretch, const struct usp_luajit_inlined *fro
 	stretch->leaving_count = leaving;
 	stretch->has_staying = leaving < from->count;
 	for (size_t i = 0; i < leaving + stretch->has_staying; i++) {
-		uint32_t until = i < leaving ? NO_END
+		uint32_t until = i < leaving ? USP_LUAJIT_NO_END
 				 : entering  ? to->frames[entering].position
 					     : end;
 		add_part(stretch, from, i, i ? from->frames[i].position + 1 : start, until,
@@ -187,34 +132,49 @@ static void divide(struct stretch *stretch, const struct usp_luajit_inlined *fro
 		add_part(stretch, to, i, 0, i ? to->frames[i].position : end, false);
 }
 
-static bool may_hold_sample(const struct part *part, enum usp_luajit_work work)
+static bool has_work(const struct usp_luajit_sweep *sweep)
 {
-	if (work == USP_LUAJIT_WORK_OWN)
-		return part->calls || part->operations > NEGLIGIBLE_OPERATIONS;
-	return part->calls || (work == USP_LUAJIT_WORK_HELPER && part->helper_operations);
+	return sweep->incomplete || sweep->calls || sweep->operations > NEGLIGIBLE_OPERATIONS;
 }
 
-// Finds the first and the last of the parts that may hold the sample.
-static void find_candidates(const struct stretch *stretch, enum usp_luajit_work work,
-			    size_t *first_ret, size_t *last_ret)
+// Finds the parts that may hold a sample, by how much they do.
+static void weigh(const struct stretch *stretch, bool in_trace, struct usp_luajit_way *ret)
 {
 	unsigned most = 0;
 	bool any = false;
 	for (size_t i = 0; i < stretch->count; i++) {
-		most = USP_MAX(most, stretch->parts[i].operations);
-		any |= may_hold_sample(&stretch->parts[i], work);
+		most = USP_MAX(most, stretch->parts[i].sweep.operations);
+		any |= has_work(&stretch->parts[i].sweep);
 	}
-	// A call that none of them seems to make comes from a metamethod.
-	unsigned enough = work == USP_LUAJIT_WORK_OWN ? most : USP_MIN(most, 1);
-	*first_ret = stretch->count;
-	*last_ret = 0;
+	// In C code, skid is no excuse: any operation may have led there, by a metamethod.
+	unsigned enough = !in_trace ? USP_MIN(most, 1) : any ? UINT_MAX : most;
+	ret->first_part = stretch->count;
+	ret->last_part = ret->length = 0;
 	for (size_t i = 0; i < stretch->count; i++) {
-		const struct part *part = &stretch->parts[i];
-		if (any ? may_hold_sample(part, work) : part->operations >= enough) {
-			*first_ret = USP_MIN(*first_ret, i);
-			*last_ret = i;
+		const struct usp_luajit_sweep *sweep = &stretch->parts[i].sweep;
+		if (has_work(sweep) || sweep->operations >= enough) {
+			ret->first_part = USP_MIN(ret->first_part, i);
+			ret->last_part = i;
 		}
 	}
+}
+
+static const struct usp_luajit_way *find_way(const struct stretch *stretch,
+					     const struct usp_luajit_scope *own,
+					     struct usp_luajit_callout *callout)
+{
+	for (size_t i = 0; i < stretch->count; i++) {
+		const struct part *part = &stretch->parts[i];
+		struct usp_luajit_scope scope = { &part->frames->frames[part->index], &part->sweep,
+						  NULL, own->base };
+		if (scope.frame == own->frame)
+			scope.snapshot = own->snapshot;
+		usp_luajit_callout_search(callout, i, &scope);
+	}
+	// To compare two strings, it calls a routine just before the snapshot.
+	if (stretch->last_test && callout->callee.is_routine)
+		usp_luajit_callout_add(callout, stretch->count - 1, stretch->last_test);
+	return usp_luajit_callout_way(callout);
 }
 
 static void keep_from(const struct usp_luajit_inlined *frames, size_t index,
@@ -225,24 +185,31 @@ static void keep_from(const struct usp_luajit_inlined *frames, size_t index,
 	ret->count = count;
 }
 
-static void attribute(const struct stretch *stretch, enum usp_luajit_work work,
+static void follow_way(const struct usp_luajit_way *way, struct usp_luajit_inlined *ret)
+{
+	for (size_t i = 0; i < way->length; i++) {
+		ret->frames[0].position = way->turns[i].position;
+		if (!way->turns[i].enters)
+			break;
+		memmove(ret->frames + 1, ret->frames, ret->count++ * sizeof(*ret->frames));
+		ret->frames[0] = way->turns[i].callee;
+	}
+}
+
+static void attribute(const struct stretch *stretch, const struct usp_luajit_way *way,
 		      struct usp_luajit_inlined *ret)
 {
-	size_t first, last, staying = stretch->leaving_count;
-	find_candidates(stretch, work, &first, &last);
-	size_t chosen = last < staying ? last : USP_MAX(first, staying);
+	size_t first = way->first_part, last = way->last_part, staying = stretch->leaving_count;
 	if (first < staying && last >= staying && !stretch->has_staying) {
 		ret->count = 0; // Either side of a tail call.
 		return;
 	}
-	const struct part *part = &stretch->parts[chosen];
+	const struct part *part = &stretch->parts[last < staying ? last : USP_MAX(first, staying)];
 	keep_from(part->frames, part->index, ret);
-	if (first != last)
-		return;
-	bool sure_of_call = part->calls == 1 && work == USP_LUAJIT_WORK_FOREIGN;
-	uint32_t position = sure_of_call ? part->call_position : USP_MAX(part->start, 1);
-	if (position < ret->frames[0].proto.instruction_count)
+	uint32_t position = USP_MAX(part->sweep.start, 1);
+	if (first == last && position < ret->frames[0].proto.instruction_count)
 		ret->frames[0].position = position;
+	follow_way(way, ret);
 }
 
 // The snapshot that the code after this one leads to.
@@ -255,14 +222,31 @@ static bool find_following(const struct usp_luajit_layout *layout, struct usp_me
 		usp_luajit_trace_locate(layout, memory, trace, trace->loop_offset, ret));
 }
 
+static void settle(const struct usp_luajit_layout *layout, const struct stretch *stretch,
+		   const struct usp_luajit_scope *own, const struct usp_luajit_callee *callee,
+		   struct usp_luajit_inlined *ret)
+{
+	struct usp_luajit_callout callout;
+	struct usp_luajit_way weighed;
+	const struct usp_luajit_way *way = NULL;
+	// The collector's steps are gathered in one place, away from the allocations that earn
+	// them.
+	if (callee && !callee->is_collector) {
+		usp_luajit_callout_init(&callout, layout, stretch->memory, *callee);
+		way = find_way(stretch, own, &callout);
+	}
+	if (!way)
+		weigh(stretch, !callee, &weighed);
+	attribute(stretch, way ? way : &weighed, ret);
+}
+
 bool usp_luajit_inlined_find(const struct usp_luajit_layout *layout,
 			     const struct usp_luajit_stack *stack,
 			     const struct usp_luajit_trace *trace, uint64_t offset,
-			     enum usp_luajit_work work, struct usp_luajit_inlined *spare,
-			     struct usp_luajit_inlined *ret)
+			     const struct usp_luajit_callee *callee, struct usp_luajit_inlined *ret)
 {
 	struct usp_memory *memory = stack->memory;
-	struct usp_luajit_snapshot snapshot;
+	struct usp_luajit_snapshot snapshot, following;
 	size_t index;
 	if (!usp_luajit_trace_locate(layout, memory, trace, offset, &index) ||
 	    !usp_luajit_snapshot_read(memory, trace, index, &snapshot))
@@ -276,16 +260,21 @@ bool usp_luajit_inlined_find(const struct usp_luajit_layout *layout,
 	if (start.ends_loop || !find_following(layout, memory, trace, index, &index))
 		return true;
 	// That fails where the trace returns from its own frame, which moves jit_base.
-	if (!usp_luajit_snapshot_read(memory, trace, index, &snapshot) ||
-	    !read_frames(stack, &snapshot, spare)) {
+	struct usp_luajit_inlined after;
+	if (!usp_luajit_snapshot_read(memory, trace, index, &following) ||
+	    !read_frames(stack, &following, &after)) {
 		keep_from(ret, ret->count - 1, ret);
 		return true;
 	}
+	struct standing end = find_standing(memory, &after.frames[0], following.test);
 	struct stretch stretch;
 	stretch.memory = memory;
 	stretch.count = 0;
-	divide(&stretch, ret, start.next, spare,
-	       find_standing(memory, &spare->frames[0], snapshot.test).reached);
-	attribute(&stretch, work, ret);
+	stretch.last_test =
+		following.test == USP_LUAJIT_TEST_ORDER && !end.ends_loop ? end.reached : 0;
+	divide(&stretch, ret, start.next, &after, end.reached);
+	struct usp_luajit_scope own = { &ret->frames[ret->count - 1], NULL, &snapshot,
+					stack->jit_base };
+	settle(layout, &stretch, &own, callee, ret);
 	return true;
 }

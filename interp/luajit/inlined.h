@@ -1,17 +1,12 @@
 // The frames of a thread that is in a trace.
 #pragma once
 
-#include "stack.h"
+#include "callout.h"
 
 enum {
-	USP_LUAJIT_INLINED_MAX = 128, // A trace has 256 slots, and a frame takes two.
-};
-
-// What the trace was doing when the sample was taken.
-enum usp_luajit_work {
-	USP_LUAJIT_WORK_OWN,
-	USP_LUAJIT_WORK_HELPER, // It had called a routine of LuaJIT's.
-	USP_LUAJIT_WORK_FOREIGN, // It had called another library.
+	// A trace has 256 slots, and a frame takes two.
+	USP_LUAJIT_SNAPSHOT_FRAMES_MAX = 128,
+	USP_LUAJIT_INLINED_MAX = USP_LUAJIT_SNAPSHOT_FRAMES_MAX + USP_LUAJIT_WAY_MAX,
 };
 
 struct usp_luajit_inlined {
@@ -21,9 +16,10 @@ struct usp_luajit_inlined {
 };
 
 // Finds the frames that are sure to be running at `offset` in a trace's machine code, from the
-// innermost to the one at `stack->jit_base`. `spare` is overwritten.
+// innermost to the one at `stack->jit_base`. `callee` is NULL if the sample fell in the trace
+// itself.
 bool usp_luajit_inlined_find(const struct usp_luajit_layout *layout,
 			     const struct usp_luajit_stack *stack,
 			     const struct usp_luajit_trace *trace, uint64_t offset,
-			     enum usp_luajit_work work, struct usp_luajit_inlined *spare,
+			     const struct usp_luajit_callee *callee,
 			     struct usp_luajit_inlined *ret);

@@ -10,6 +10,7 @@ enum {
 	LJ_SLOT = 8,
 	LJ_FRAME_SIZE = 2 * LJ_SLOT, // Below each base: the function, then the link to its caller.
 	LJ_INSTRUCTION = 4,
+	LJ_TAG_SHIFT = 47, // Above it, a value holds its type, inverted.
 
 	LJ_OBJECT_TYPE = 9,
 	LJ_TYPE_THREAD = 6,
@@ -107,6 +108,16 @@ static inline bool usp_luajit_in_interpreter(const struct usp_luajit *vm,
 static inline bool usp_luajit_in_anonymous_code(const struct usp_frame *frame)
 {
 	return !frame->mapping || !frame->mapping->module;
+}
+
+static inline uint64_t usp_luajit_untagged(uint64_t value)
+{
+	return value & ((UINT64_C(1) << LJ_TAG_SHIFT) - 1);
+}
+
+static inline bool usp_luajit_has_tag(uint64_t value, unsigned type)
+{
+	return ~value >> LJ_TAG_SHIFT == type;
 }
 
 // A field of a structure whose bytes were read whole.

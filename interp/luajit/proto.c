@@ -164,12 +164,18 @@ static bool local_name(struct usp_memory *memory, const struct usp_luajit_proto 
 	return proto->local_names_addr;
 }
 
+bool usp_luajit_proto_constant(struct usp_memory *memory, const struct usp_luajit_proto *proto,
+			       uint64_t index, uint64_t *ret)
+{
+	return index < proto->constant_count &&
+	       usp_memory_u64(memory, proto->constants_addr - (index + 1) * 8, ret);
+}
+
 static struct usp_luajit_name constant_name(struct usp_memory *memory,
 					    const struct usp_luajit_proto *proto, uint64_t index)
 {
 	uint64_t string_addr;
-	if (index >= proto->constant_count ||
-	    !usp_memory_u64(memory, proto->constants_addr - (index + 1) * 8, &string_addr))
+	if (!usp_luajit_proto_constant(memory, proto, index, &string_addr))
 		return no_name;
 	return (struct usp_luajit_name){ .addr = string_addr + LJ_STRING_TEXT };
 }
@@ -187,18 +193,23 @@ static bool writes_from_a(unsigned op)
 	       (op >= LJ_OP_FORI && op < LJ_OP_LOOP);
 }
 
-// Moves `*position` back to the instruction that filled the slot, if that is all that it did.
+bool usp_luajit_may_write(struct usp_luajit_instruction instruction, unsigned slot)
+{
+	if (writes_a(instruction.op))
+		return instruction.a == slot;
+	return writes_from_a(instruction.op) && slot >= instruction.a &&
+	       (instruction.op != LJ_OP_KNIL || slot <= instruction.d);
+}
+
+// Moves `*position` back to the instruction that last wrote the slot.
 static bool find_load(struct usp_memory *memory, const struct usp_luajit_proto *proto,
 		      unsigned slot, uint32_t *position, struct usp_luajit_instruction *ret)
 {
 	for (unsigned i = 0; i<SEARCH_MAX && * position> 1; i++) {
 		if (!usp_luajit_proto_instruction(memory, proto, --*position, ret))
 			break;
-		if (writes_a(ret->op) && ret->a == slot)
+		if (usp_luajit_may_write(*ret, slot))
 			return true;
-		if (writes_from_a(ret->op) && slot >= ret->a &&
-		    (ret->op != LJ_OP_KNIL || slot <= ret->d))
-			break;
 	}
 	return false;
 }

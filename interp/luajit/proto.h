@@ -79,6 +79,10 @@ bool usp_luajit_proto_instruction(struct usp_memory *memory, const struct usp_lu
 // Position 0 is the header, on the function's first line. Gives 0 if there are no lines.
 uint32_t usp_luajit_proto_line(struct usp_memory *memory, const struct usp_luajit_proto *proto,
 			       uint32_t position);
+// Gives the address of a constant string.
+bool usp_luajit_proto_constant(struct usp_memory *memory, const struct usp_luajit_proto *proto,
+			       uint64_t index, uint64_t *ret);
+bool usp_luajit_may_write(struct usp_luajit_instruction instruction, unsigned slot);
 // The name by which the instruction at `position` knows what it calls, as in debug.traceback.
 struct usp_luajit_name usp_luajit_proto_callee(struct usp_memory *memory,
 					       const struct usp_luajit_proto *proto,

@@ -14,7 +14,6 @@ enum {
 	CONTINUATION_ROUTINE = 4 * LJ_SLOT,
 	ROUTINE_FFI_CALLBACK = 1,
 
-	TAG_SHIFT = 47,
 	WINDOW_SIZE = 4096,
 	PAGE_SIZE_MIN = 4096,
 	// Around a return address, enough for a short function's header and names.
@@ -22,22 +21,12 @@ enum {
 	PROTO_BYTES_AFTER = 256,
 };
 
-static uint64_t untagged(uint64_t value)
-{
-	return value & ((UINT64_C(1) << TAG_SHIFT) - 1);
-}
-
-static bool has_tag(uint64_t value, unsigned type)
-{
-	return ~value >> TAG_SHIFT == type;
-}
-
 static void want_frame(struct usp_luajit_prefetch *prefetch, uint64_t function, uint64_t link)
 {
 	bool is_pc = (link & LINK_KIND) == LINK_LUA && link >= PAGE_SIZE_MIN;
-	if (!has_tag(function, LJ_TYPE_FUNCTION) || untagged(link) != link)
+	if (!usp_luajit_has_tag(function, LJ_TYPE_FUNCTION) || usp_luajit_untagged(link) != link)
 		return;
-	usp_luajit_prefetch_want(prefetch, untagged(function), LJ_FUNCTION_SIZE);
+	usp_luajit_prefetch_want(prefetch, usp_luajit_untagged(function), LJ_FUNCTION_SIZE);
 	if (!is_pc)
 		return;
 	// Only its own page is sure to be mapped.
@@ -92,7 +81,7 @@ static bool follow(const struct usp_luajit_stack *stack, uint64_t link,
 	place->pc = 0;
 	*caller_ret = (link & LINK_KIND) == LINK_C ? USP_LUAJIT_CALLER_C : USP_LUAJIT_CALLER_PCALL;
 	if ((link & LINK_KIND) == LINK_LUA) {
-		if (untagged(link) != link ||
+		if (usp_luajit_untagged(link) != link ||
 		    !usp_memory_read(stack->memory, link - LJ_INSTRUCTION, &call, sizeof(call)) ||
 		    call.op < LJ_OP_CALLM || call.op > LJ_OP_ITERN)
 			return false;
@@ -124,32 +113,39 @@ bool usp_luajit_stack_follow(const struct usp_luajit_stack *stack, uint64_t link
 	return may_be_base(stack->thread, place->base) && follow(stack, link, place, &caller);
 }
 
+bool usp_luajit_function_read(struct usp_memory *memory, uint64_t value,
+			      struct usp_luajit_frame *frame)
+{
+	uint8_t bytes[LJ_FUNCTION_SIZE];
+	if (!usp_memory_read(memory, usp_luajit_untagged(value), bytes, sizeof(bytes)) ||
+	    bytes[LJ_OBJECT_TYPE] != LJ_TYPE_FUNCTION)
+		return false;
+	frame->function = value;
+	frame->id = bytes[LJ_FUNCTION_ID];
+	frame->proto.bytecode_addr = usp_luajit_field(bytes, LJ_FUNCTION_BYTECODE, 8);
+	return frame->id != LJ_ID_LUA ||
+	       usp_luajit_proto_read(memory, frame->proto.bytecode_addr, &frame->proto);
+}
+
 static bool read_function(const struct usp_luajit_stack *stack, struct usp_luajit_place place,
 			  struct usp_luajit_frame *frame)
 {
-	uint8_t bytes[LJ_FUNCTION_SIZE];
 	uint64_t value = 0;
 	enum usp_luajit_slot kind = read_slot(stack, place.base - LJ_FRAME_SIZE, &value);
 	frame->proto = (struct usp_luajit_proto){ 0 };
-	frame->function = value;
+	frame->function = 0;
 	frame->id = LJ_ID_LUA;
 	// A trace that serves many closures of one prototype keeps the closure in a register.
 	if (kind == USP_LUAJIT_SLOT_UNKNOWN)
 		return stack->snapshot && place.pc &&
 		       usp_luajit_proto_around(stack->memory, place.pc, &frame->proto);
 	// Errors and tail calls from C push a frame that holds the coroutine itself.
-	if (untagged(value) == stack->thread->addr) {
+	if (usp_luajit_untagged(value) == stack->thread->addr) {
 		frame->id = LJ_ID_C;
 		return true;
 	}
-	if ((kind == USP_LUAJIT_SLOT_UNCHANGED && !has_tag(value, LJ_TYPE_FUNCTION)) ||
-	    !usp_memory_read(stack->memory, untagged(value), bytes, sizeof(bytes)) ||
-	    bytes[LJ_OBJECT_TYPE] != LJ_TYPE_FUNCTION)
-		return false;
-	frame->id = bytes[LJ_FUNCTION_ID];
-	frame->proto.bytecode_addr = usp_luajit_field(bytes, LJ_FUNCTION_BYTECODE, 8);
-	return frame->id != LJ_ID_LUA ||
-	       usp_luajit_proto_read(stack->memory, frame->proto.bytecode_addr, &frame->proto);
+	return (kind == USP_LUAJIT_SLOT_CONSTANT || usp_luajit_has_tag(value, LJ_TYPE_FUNCTION)) &&
+	       usp_luajit_function_read(stack->memory, value, frame);
 }
 
 bool usp_luajit_stack_next(const struct usp_luajit_stack *stack, struct usp_luajit_place *place,

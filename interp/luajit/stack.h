@@ -36,6 +36,10 @@ struct usp_luajit_frame {
 	uint8_t caller; // enum usp_luajit_caller.
 };
 
+// Fills in the parts of a frame that its function decides.
+bool usp_luajit_function_read(struct usp_memory *memory, uint64_t value,
+			      struct usp_luajit_frame *frame);
+
 // Fetches what the frames just below `base` refer to, unless that has been done.
 void usp_luajit_stack_prefetch(struct usp_luajit_stack *stack, uint64_t base);
 // Reads the frame at `*place`, and moves that to its caller. False if it cannot be a frame.

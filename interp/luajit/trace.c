@@ -200,6 +200,15 @@ bool usp_luajit_snapshot_read(struct usp_memory *memory, const struct usp_luajit
 	return true;
 }
 
+bool usp_luajit_snapshot_holds(const struct usp_luajit_snapshot *snapshot, uint64_t slot)
+{
+	for (size_t i = 0; i < snapshot->entry_count; i++) {
+		if (snapshot->entries[i] >> 24 == slot)
+			return true;
+	}
+	return false;
+}
+
 enum usp_luajit_slot usp_luajit_snapshot_slot(struct usp_memory *memory,
 					      const struct usp_luajit_snapshot *snapshot,
 					      uint64_t slot, uint64_t *ret)

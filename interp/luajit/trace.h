@@ -44,6 +44,7 @@ bool usp_luajit_trace_is_leaving(const struct usp_luajit_layout *layout,
 
 bool usp_luajit_snapshot_read(struct usp_memory *memory, const struct usp_luajit_trace *trace,
 			      size_t index, struct usp_luajit_snapshot *ret);
+bool usp_luajit_snapshot_holds(const struct usp_luajit_snapshot *snapshot, uint64_t slot);
 // Slot 0 is that of the function whose base is jit_base. A constant function has no tag.
 enum usp_luajit_slot usp_luajit_snapshot_slot(struct usp_memory *memory,
 					      const struct usp_luajit_snapshot *snapshot,

@@ -26,6 +26,8 @@ enum {
 	STACK = 0x10300,
 	OUTER_BASE = STACK + 32,
 	INNER_BASE = OUTER_BASE + 16,
+	GLOBALS = 0x10380,
+	NODE = 0x103c0,
 	C_STACK = 0x10400,
 	CFRAME = C_STACK + 16,
 	SAMPLE = 0x10500, // The pc, a word of flags, and the registers.
@@ -37,6 +39,8 @@ enum {
 enum {
 	NATIVE_FRAMES_MAX = 8
 };
+
+#define TAGGED_FUNCTION (~(uint64_t)LJ_TYPE_FUNCTION << LJ_TAG_SHIFT | FUNCTION)
 
 static uint8_t image[IMAGE_SIZE];
 
@@ -70,6 +74,10 @@ static void build_function(void)
 		put(PROTO + fields[i][0], fields[i][1], 4);
 	memcpy(image + BYTECODE % IMAGE_SIZE, code, sizeof(code));
 	put(CONSTANTS - 8, STRING, 8);
+	put(FUNCTION + 16, GLOBALS, 8);
+	put(GLOBALS + 40, NODE, 8);
+	put(NODE, TAGGED_FUNCTION, 8);
+	put(NODE + 8, STRING, 8);
 }
 
 // It loops, and its second snapshot stands in an inlined call.
@@ -98,7 +106,7 @@ static void build_trace(void)
 static void build_image(const struct usp_luajit_layout *layout, bool in_trace)
 {
 	const struct usp_luajit_abi *abi = layout->abi;
-	const uint64_t function = ~(uint64_t)LJ_TYPE_FUNCTION << 47 | FUNCTION;
+
 	memset(image, 0, sizeof(image));
 	build_function();
 	build_trace();
@@ -111,9 +119,9 @@ static void build_image(const struct usp_luajit_layout *layout, bool in_trace)
 	put(GLOBAL + layout->vmstate, in_trace ? 1 : LJ_STATE_INTERPRETER, 4);
 	put(GLOBAL + layout->jit_base, in_trace ? INNER_BASE : 0, 8);
 	put(GLOBAL + layout->traces, TRACES, 8);
-	put(OUTER_BASE - 16, function, 8);
+	put(OUTER_BASE - 16, TAGGED_FUNCTION, 8);
 	put(OUTER_BASE - 8, 16 | 1, 8);
-	put(INNER_BASE - 16, function, 8);
+	put(INNER_BASE - 16, TAGGED_FUNCTION, 8);
 	put(INNER_BASE - 8, BYTECODE + 12, 8);
 	put(CFRAME + abi->cframe_thread, THREAD, 8);
 	put(CFRAME + abi->cframe_size - 8, HOST_CODE, 8);

@@ -4,6 +4,8 @@ import socket
 import subprocess
 import sysconfig
 import threading
+import time
+from pathlib import Path
 
 import pytest
 
@@ -63,6 +65,18 @@ def test_attach_inside_one_loop(box, build, jit):
     stacks.require(lambda stack: stack.whole and stack.has("main", "c_call"), 0.95, samples=20)
     luajit.verified(stacks).require(lambda stack: stack.has("c_call", "outer", "spin"), 1,
                                     samples=20)
+
+
+@pytest.mark.parametrize("jit", luajit.MODES)
+@pytest.mark.parametrize("build", luajit.BUILDS)
+def test_thread_that_waits_in_an_ffi_call(box, build, jit):
+    target = start_endless(box, build, jit, "wait")
+    while Path(f"/proc/{target.pid}/stat").read_text().split()[2] != "S":
+        time.sleep(0.01)
+    names = [line.split()[0] for line in box.run(box.unspool, "dump", "-p", target.pid)
+             .stdout.splitlines() if line.startswith(" ")]
+    expected = ["wait", "outer", "c_call", "main"]
+    assert "poll" in names[0] and [name for name in names if name in expected] == expected
 
 
 @pytest.mark.sanitize

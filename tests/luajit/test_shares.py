@@ -38,11 +38,14 @@ def test_alternating_chains(module_box, build):
 
 
 @pytest.mark.parametrize("build", luajit.BUILDS)
-def test_alternating_chains_in_a_trace_get_no_wrong_caller(module_box, build):
+def test_alternating_chains_inlined_without_a_snapshot(module_box, build):
     stacks = luajit.record(module_box, build, "on", "chains.lua", 0.5, 1000).stacks
     for leaf, other in (("leaf_a", "b_outer"), ("leaf_b", "a_outer")):
         luajit.verified(stacks).under(leaf).require(
-            lambda stack: stack.whole and stack.has("work") and not stack.has(other), 0.97)
+            lambda stack: not stack.has(other), 1)
+    for chain in CHAINS.chains:
+        luajit.verified(stacks).under(chain[-1]).require(
+            lambda stack: stack.whole and stack.has("work", *chain), 0.6)
 
 
 def chain_is_unbroken(stack):

@@ -4,8 +4,8 @@ import pytest
 from harness import luajit
 
 CASES = ("inlined", "inlined_arithmetic", "returned", "side_traces", "many_closures",
-         "inlined_frames", "recursion", "spills", "helpers", "collector", "exits", "compiler",
-         "churn")
+         "inlined_frames", "recursion", "spills", "library", "routines", "swapped", "collector",
+         "exits", "compiler", "churn")
 
 
 @pytest.fixture(scope="module", params=luajit.BUILDS)
@@ -20,7 +20,7 @@ def jit(request):
 
 @pytest.fixture(scope="module")
 def stacks(module_box, build, jit):
-    return luajit.record(module_box, build, jit, "traces.lua", 0.13, *CASES).stacks
+    return luajit.record(module_box, build, jit, "traces.lua", 0.12, *CASES).stacks
 
 
 def names_after(stack, case):
@@ -79,6 +79,19 @@ def test_inlined_frames_side_traces_and_exits(box):
     for names in (("inlined_frames", "pcall", "__index", "wrapper", "checked", "leaf_a"),
                   ("side_traces", "branch_a", "leaf_a"), ("side_traces", "branch_b", "leaf_b")):
         stacks.under(names[0], names[-1]).require(lambda stack: stack.has(*names), 0.5, samples=5)
+
+
+@pytest.mark.parametrize("names", [("library", "power", "math.sin"),
+                                   ("routines", "repeated", "string.rep")])
+def test_builtin_function_is_named(stacks, names):
+    stacks.under(names[0]).require(lambda stack: stack.has(*names), 0.2, samples=10)
+
+
+def test_function_that_was_swapped_is_not_mistaken(stacks):
+    for leaf, other in (("leaf_a", "function straight_b"), ("leaf_b", "function straight_a")):
+        wrong = at("", other)
+        stacks.under("swapped", leaf).require(
+            lambda stack: not any(frame.endswith(wrong) for frame in stack.frames), 1, samples=5)
 
 
 def test_inlined_function_has_its_own_time(stacks):

@@ -91,9 +91,34 @@ end
 
 local function power(x) return math.sin(x) + 1 end
 
-function cases.helpers()
+function cases.library()
   local x = 0.5
-  for i = 1, 1e4 do x = power(x) + #tostring(i + 0.5) end
+  for _ = 1, 1e4 do x = power(x) end
+  return x
+end
+
+local text
+function repeated(count) text = string.rep("ab", count) end
+
+function cases.routines()
+  for i = 1, 1000 do repeated(1000 + i) end
+  return text
+end
+
+local function straight_a() return C.leaf_a(1000) + 1 end
+local function straight_b() return C.leaf_b(1000) + 1 end
+local holder = {first = straight_a, second = straight_b}
+
+-- Neither the stack nor the table says which function runs.
+function cases.swapped()
+  local first, second = straight_a, straight_b
+  for _ = 1, 1000 do
+    first, second = second, first
+    first()
+    local taken = holder.first
+    holder.first, holder.second = holder.second, taken
+    taken()
+  end
 end
 
 local kept = {}
