@@ -7,8 +7,6 @@ enum {
 	STACK = 20,
 	PROCESS = 21,
 	INSTRUCTION_SIZE = 4,
-	REGISTERS_ALIGNMENT = 64,
-	MAX_C_STACK_DISTANCE = 256,
 	// In a module, x20 is loaded again straight after a call to C.
 	MODULE_ROUTE_STEPS = 8,
 	STUB_ROUTE_STEPS = 96,
@@ -108,8 +106,8 @@ static bool owns(const struct usp_regs *regs)
 {
 	uint64_t registers;
 	return !usp_regs_get(regs, REGISTERS, &registers) ||
-	       (registers % REGISTERS_ALIGNMENT == 0 &&
-		registers - regs->value[USP_ARM64_SP] <= MAX_C_STACK_DISTANCE);
+	       (registers % USP_BEAM_REGISTERS_ALIGNMENT == 0 &&
+		registers - regs->value[USP_ARM64_SP] <= USP_BEAM_MAX_C_STACK_DISTANCE);
 }
 
 // movz and movk x14, or ldr x14 from the constant pool.

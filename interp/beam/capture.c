@@ -38,11 +38,18 @@ static const struct usp_frame *last_frame(const struct usp_walk *walk)
 	return &walk->frames[walk->count - 1];
 }
 
+// A NIF may bring a JIT of its own.
 static bool ends_in_generated_code(const struct usp_beam_node *node, const struct usp_walk *walk,
 				   const struct usp_regs *regs)
 {
-	const struct usp_mapping *mapping = last_frame(walk)->mapping;
-	return usp_beam_is_generated(mapping) && node->machine->owns(regs);
+	const struct usp_frame *frame = last_frame(walk);
+	const struct usp_beam_schedulers *schedulers = node->schedulers;
+	if (!usp_beam_is_generated(frame->mapping))
+		return false;
+	if (frame->interrupted || !schedulers)
+		return node->machine->owns(regs);
+	const struct usp_beam_scheduler *scheduler = usp_beam_scheduler_find(schedulers, frame->sp);
+	return scheduler && scheduler->registers_addr - frame->sp <= USP_BEAM_MAX_C_STACK_DISTANCE;
 }
 
 enum usp_step usp_beam_step(void *state, const struct usp_walk *walk,
@@ -51,8 +58,8 @@ enum usp_step usp_beam_step(void *state, const struct usp_walk *walk,
 	struct usp_beam_node *node = state;
 	if (!ends_in_generated_code(node, walk, regs))
 		return USP_STEP_UNKNOWN;
-	// Whether the stack is whole is for the Erlang frames to say.
-	return USP_STEP_FAILED;
+	// There are no more native frames to find. `decode` says if the Erlang ones are cut off.
+	return node->refused ? USP_STEP_FAILED : USP_STEP_ROOT;
 }
 
 static void add_code(struct visit *visit, const struct usp_code *code)
@@ -328,7 +335,7 @@ enum usp_capture usp_beam_capture(void *state, struct usp_hold *hold)
 	usp_buffer_extend(hold->capture, sizeof(visit.head));
 
 	bool generated = ends_in_generated_code(node, walk, &walk->last_regs);
-	// Schedulers are started last, so a node that has run none may be far from ready.
+	// The schedulers start last. Until then there is nothing to probe.
 	if (!node->schedulers && !node->schedulers_refused)
 		hold->wants_prepare = generated || node->started;
 	if (generated) {
@@ -338,9 +345,11 @@ enum usp_capture usp_beam_capture(void *state, struct usp_hold *hold)
 						.interrupted = last->interrupted };
 		return visit.layout ? capture_generated(&visit, &point) : USP_CAPTURE_DOUBT;
 	}
+	// A worker may yet find that the walk leads to generated code.
+	bool unfinished = walk->stop == USP_STOP_UNMAPPED ||
+			  (walk->stop == USP_STOP_DEFERRED && node->started);
 	if (!visit.scheduler)
-		return hold->wants_prepare && walk->stop != USP_STOP_ROOT ? USP_CAPTURE_DOUBT
-									  : USP_CAPTURE_NONE;
+		return hold->wants_prepare || unfinished ? USP_CAPTURE_DOUBT : USP_CAPTURE_NONE;
 	return visit.scheduler->dirty ? capture_dirty(&visit) : capture_behind_gap(&visit);
 }
 
@@ -375,7 +384,6 @@ bool usp_beam_decode(void *state, const void *capture, size_t size, struct usp_m
 			(struct usp_interp_frame){ frames[i].code, frames[i].line, index };
 	if (joined) {
 		merge->hidden[index] = true;
-		merge->rooted = head->whole;
 		// The JIT's own name for the scheduler's loop, with which its stack begins.
 		const struct usp_code *loop =
 			count ? NULL : named_frame(node, USP_LANGUAGE_JIT, "process_main");

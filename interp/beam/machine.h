@@ -4,6 +4,12 @@
 
 #include "sites.h"
 
+// A scheduler keeps its ErtsSchedulerRegisters on the C stack, and calls C from just below them.
+enum {
+	USP_BEAM_REGISTERS_ALIGNMENT = 64,
+	USP_BEAM_MAX_C_STACK_DISTANCE = 256,
+};
+
 // Where the Erlang stack pointer is. The other places may hold one that is stale but plausible.
 enum usp_beam_stack {
 	USP_BEAM_STACK_LIVE, // In its own register.

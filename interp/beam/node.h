@@ -58,7 +58,7 @@ struct usp_beam_node {
 	const struct usp_beam_machine *machine;
 	_Atomic(const struct usp_beam_layout *) layout;
 	_Atomic(struct usp_beam_schedulers *) schedulers;
-	atomic_bool started; // A scheduler has been seen.
+	atomic_bool started; // A scheduler has been seen, or the node was already running.
 	atomic_bool refused, schedulers_refused;
 	_Atomic uint64_t initial_call_atom; // '$initial_call', once it has been met.
 	struct usp_memo atoms, calls, exports, labels, modules, owners, sites, functions, stubs,

@@ -180,6 +180,7 @@ static void probe_schedulers(struct usp_beam_node *node, const struct usp_beam_g
 static void prepare(void *state, const struct usp_space *space, struct usp_memory *memory)
 {
 	struct usp_beam_node *node = state;
+	node->started = true;
 	if (node->refused || node->schedulers || node->schedulers_refused)
 		return;
 	USP_CLEANUP(usp_freep) uint64_t *words = usp_alloc(node->facts->globals_size + 1);

@@ -40,8 +40,6 @@ enum {
 };
 
 enum {
-	REGISTERS_ALIGNMENT = 64,
-	MAX_C_STACK_DISTANCE = 256,
 	MAX_ROUTE_STEPS = 96,
 	MAX_FRAME_SIZE = 1024 * USP_BEAM_WORD,
 };
@@ -86,7 +84,8 @@ static bool is_indirect(const struct usp_x86_instruction *op, uint8_t operation)
 
 static bool on_c_stack(const struct usp_regs *regs)
 {
-	return usp_beam_reg(regs, USP_X86_RBX) - regs->value[USP_X86_RSP] <= MAX_C_STACK_DISTANCE;
+	return usp_beam_reg(regs, USP_X86_RBX) - regs->value[USP_X86_RSP] <=
+	       USP_BEAM_MAX_C_STACK_DISTANCE;
 }
 
 static bool owns(const struct usp_regs *regs)
@@ -95,7 +94,7 @@ static bool owns(const struct usp_regs *regs)
 	if (!usp_regs_get(regs, USP_X86_RBX, &registers))
 		return true;
 	// r12 is the code index, once the scheduler has run a process.
-	return registers && registers % REGISTERS_ALIGNMENT == 0 &&
+	return registers && registers % USP_BEAM_REGISTERS_ALIGNMENT == 0 &&
 	       (on_c_stack(regs) || usp_beam_reg(regs, USP_X86_R12) <= USP_BEAM_CODE_INDEXES);
 }
 
