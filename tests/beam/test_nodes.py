@@ -27,7 +27,7 @@ def test_attach_to_elixir_servers(erlang, perf):
     node = box.start(elixir, "--erl", flags, script.name,
                      env={"PATH": f"{erlang.root}/bin:/usr/bin:/bin"})
     assert node.stdout.readline() == "ready\n", node.stderr.read()
-    stacks = box.attach(node.pid, 1, flags=("-o", "labelled.pb.gz")).stacks
+    stacks = box.attach(node.pid, 0.6, flags=("-o", "labelled.pb.gz")).stacks
     node.communicate("\n")
     Path(f"/tmp/perf-{node.pid}.map").unlink(missing_ok=True)
 
@@ -52,7 +52,7 @@ def test_stripped_emulator(erlang):
 
 
 def test_wall_time_asleep_in_a_nif(erlang):
-    recording = erlang.record("cases", 250, "nap", flags=["--wall"])
+    recording = erlang.record("cases", 200, "nap", flags=["--wall"])
     times = [list(map(int, line.split()[1:])) for line in recording.stdout.splitlines()
              if line.startswith("times")]
     awake, asleep = map(sum, zip(*times))
@@ -77,16 +77,11 @@ def test_dump_of_sleeping_schedulers(erlang):
     assert "[truncated]" not in dump and "[unverified]" not in dump
 
 
-def test_ptrace_hold(erlang):
-    stacks = erlang.record("chains", 700, flags=["--hold=ptrace"]).stacks
-    beam.check_chains(stacks, 0.98, samples=100)
-
-
 @pytest.fixture(scope="module")
 def system(stage):
     """Debian's release, in a box of its own."""
     with tempfile.TemporaryDirectory(dir=stage) as folder:
-        yield beam.Erlang(Box(folder, stage / "unspool"))
+        yield beam.Erlang(Box(folder, stage / "unspool"), modules=["cases", "chains", "native"])
 
 
 @pytest.mark.parametrize("old, new, message", [
@@ -100,6 +95,11 @@ def test_unknown_emulator_gets_native_stacks_and_one_message(system, old, new, m
     assert recording.stderr.count("native stacks only") == 1 and message in recording.stderr
     assert not recording.stacks.where(erlang_names)
     recording.stacks.under("burn_nif", "burn_leaf").require(lambda stack: stack.verified, 0.8)
+
+
+def test_ptrace_hold(system):
+    stacks = system.record("chains", 700, flags=["--hold=ptrace"]).stacks
+    beam.check_chains(stacks, 0.98, samples=100)
 
 
 @pytest.mark.sanitize

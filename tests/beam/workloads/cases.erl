@@ -88,9 +88,9 @@ idle() ->
 %% Asleep for three quarters of the time, if nothing else wants the CPU.
 nap() ->
     Start = erlang:monotonic_time(microsecond),
-    native:burn(10000),
+    native:burn(4000),
     Middle = erlang:monotonic_time(microsecond),
-    native:sleep(30000),
+    native:sleep(12000),
     io:format("times ~w ~w~n", [Middle - Start, erlang:monotonic_time(microsecond) - Middle]).
 
 hang() ->
