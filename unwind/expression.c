@@ -51,7 +51,7 @@ static uint64_t read_register(struct machine *machine, uint64_t reg)
 	uint64_t value = 0;
 	if (input->arch == &usp_arch_x86_64 && reg == X86_RIP)
 		return input->regs->pc;
-	if (reg >= USP_REG_COUNT || !usp_regs_get(input->regs, reg, &value))
+	if (!usp_regs_get_for_rule(input->regs, reg, &value))
 		fail(machine, USP_STOP_BAD_FRAME);
 	return value;
 }

@@ -19,6 +19,15 @@ struct usp_expression_input {
 	uint64_t bias;
 };
 
+// Hand-written code may rely on a scratch register across a call, and its CFI then names it.
+static inline bool usp_regs_get_for_rule(const struct usp_regs *regs, uint64_t reg, uint64_t *ret)
+{
+	if (reg >= USP_REG_COUNT || !((regs->known | regs->lingering) >> reg & 1))
+		return false;
+	*ret = regs->value[reg];
+	return true;
+}
+
 // The outcome of something that a step needs: USP_GO_ON, or why the walk must end.
 #define USP_GO_ON USP_STOP_COUNT
 

@@ -4,7 +4,6 @@
 enum {
 	WORD = 8,
 	ARM64_G = 28,
-	CGO_FRAME_WORDS = 8,
 };
 
 // The start of runtime.g, which is the same in every release.
@@ -64,6 +63,21 @@ static bool is_at_frame_edge(const struct usp_go_table *table,
 	       before != size || after != size;
 }
 
+// The release that gave asmcgocall this neighbour also made its frame smaller.
+static bool follows_landing_pad(const struct usp_go_table *table,
+				const struct usp_go_function *function)
+{
+	enum {
+		PADDING_MAX = 64
+	};
+	struct usp_go_function before;
+	for (unsigned back = 1; back <= PADDING_MAX; back++) {
+		if (usp_go_table_find(table, function->start - back, &before))
+			return strcmp(before.name, "runtime.asmcgocall_landingpad") == 0;
+	}
+	return false;
+}
+
 bool usp_go_rule(const struct usp_go_table *table, const struct usp_arch *arch, uint64_t pc,
 		 bool interrupted, struct usp_rule *ret)
 {
@@ -94,11 +108,15 @@ bool usp_go_rule(const struct usp_go_table *table, const struct usp_arch *arch, 
 	}
 	if (ret->go_switch == USP_GO_INJECTED)
 		ret->flags |= USP_RULE_SIGNAL;
-	if (ret->go_switch == USP_GO_OTHER_STACK || ret->go_switch == USP_GO_CLONE)
+	if (ret->go_switch == USP_GO_C_CALL && is_x86 && !follows_landing_pad(table, &function))
+		ret->go_switch = USP_GO_OLD_C_CALL;
+	if (ret->go_switch == USP_GO_CLONE)
 		ret->flags |= USP_RULE_INFERRED;
 	if (ret->go_switch == USP_GO_OTHER_STACK &&
-	    (!size || (interrupted && is_at_frame_edge(table, &function, pc, size))))
+	    (!size || (interrupted && is_at_frame_edge(table, &function, pc, size)))) {
 		ret->go_switch = USP_GO_NO_SWITCH;
+		ret->flags |= USP_RULE_INFERRED;
+	}
 	return true;
 }
 
@@ -166,31 +184,28 @@ static enum usp_stop leave_system_stack(const struct usp_expression_input *input
 
 // asmcgocall keeps its old sp as a depth in a goroutine's stack, beside that goroutine. Where it
 // was on the system stack already, it keeps the sp itself beside a null.
-static enum usp_stop leave_c_call(const struct usp_expression_input *input, uint64_t *sp,
+static enum usp_stop leave_c_call(const struct usp_rule *rule, const struct usp_expression_input *input, uint64_t *sp,
 				  uint64_t *g_ret)
 {
 	enum {
-		X86_OLD_PLACE = 5 // In words. Later releases have the pair at sp.
+		OLD_PAIR_OFFSET = 40
 	};
 	bool is_x86 = input->arch == &usp_arch_x86_64;
-	uint64_t words[CGO_FRAME_WORDS];
-	if (!usp_memory_read(input->memory, *sp, words, sizeof(words)))
+	uint64_t pair[2], pair_addr = *sp + (rule->go_switch == USP_GO_OLD_C_CALL) * OLD_PAIR_OFFSET;
+	if (!usp_memory_read(input->memory, pair_addr, pair, sizeof(pair)))
 		return USP_STOP_NO_MEMORY;
-	for (int at = 0; at <= is_x86 * X86_OLD_PLACE; at += X86_OLD_PLACE) {
-		uint64_t g = words[at + is_x86], depth = words[at + !is_x86];
-		struct goroutine user;
-		if (!g && depth - (*sp + (at + 2) * WORD) < 2 * WORD) {
-			*sp = depth;
-			return USP_GO_ON;
-		}
-		if (depth && depth < UINT32_MAX && read_goroutine(input->memory, g, &user) &&
-		    holds(&user, user.stack_high - depth) && user.m) {
-			*sp = user.stack_high - depth;
-			*g_ret = g;
-			return USP_GO_ON;
-		}
+	uint64_t g = pair[is_x86], depth = pair[!is_x86];
+	struct goroutine user;
+	if (!g && depth - (pair_addr + sizeof(pair)) < 3 * WORD) {
+		*sp = depth;
+		return USP_GO_ON;
 	}
-	return USP_STOP_NO_MEMORY;
+	if (!depth || depth > UINT32_MAX || !read_goroutine(input->memory, g, &user) ||
+	    !holds(&user, user.stack_high - depth))
+		return USP_STOP_NO_MEMORY;
+	*sp = user.stack_high - depth;
+	*g_ret = g;
+	return USP_GO_ON;
 }
 
 // cgocallback has one frame on the goroutine's stack, and its real one on the system stack. The
@@ -280,8 +295,8 @@ static enum usp_stop step_across_stacks(const struct usp_rule *rule,
 		stop = leave_callback(rule, input, walk, sp);
 	} else if (rule->go_switch == USP_GO_OTHER_STACK) {
 		stop = leave_by_frame_pointer(rule, input, sp);
-	} else if (rule->go_switch == USP_GO_C_CALL) {
-		stop = leave_c_call(input, sp, &g);
+	} else if (rule->go_switch == USP_GO_C_CALL || rule->go_switch == USP_GO_OLD_C_CALL) {
+		stop = leave_c_call(rule, input, sp, &g);
 		if (stop != USP_GO_ON && walk->frames[walk->count - 1].interrupted)
 			stop = leave_system_stack(input, sp);
 	} else {

@@ -72,7 +72,7 @@ static enum usp_stop apply_offsets(const struct usp_rule *rule,
 				   struct usp_regs *caller)
 {
 	uint64_t cfa;
-	if (usp_regs_get(input->regs, rule->cfa_reg, &cfa))
+	if (usp_regs_get_for_rule(input->regs, rule->cfa_reg, &cfa))
 		cfa += rule->cfa_offset;
 	else if (rule->frame_size)
 		cfa = input->regs->value[input->arch->sp_reg] + rule->frame_size;

@@ -31,6 +31,7 @@ enum usp_go_switch {
 	USP_GO_MORE_STACK,
 	USP_GO_SCHEDULER,
 	USP_GO_C_CALL,
+	USP_GO_OLD_C_CALL, // On x86_64 before Go 1.22.
 	USP_GO_C_CALLBACK,
 	USP_GO_CLONE,
 	USP_GO_INJECTED, // A signal handler made it look as if its caller had called it.

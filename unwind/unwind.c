@@ -70,6 +70,12 @@ static void add_frame(struct usp_walker *walker, bool late)
 			*value++ = regs->value[__builtin_ctz(left)];
 	}
 	bool interrupted = !walk->count || walker->rule_flags & USP_RULE_SIGNAL;
+	if (interrupted) {
+		// No step writes the scratch registers, so both sets keep them from here on.
+		uint64_t kept = arch->callee_saved | UINT64_C(1) << arch->link_reg;
+		walker->regs->lingering = regs->known & ~kept;
+		*walker->caller = *regs;
+	}
 	walk->frames[walk->count++] = (struct usp_frame){
 		.pc = regs->pc,
 		.sp = regs->value[arch->sp_reg],
@@ -130,7 +136,7 @@ static enum usp_stop walk_on(struct usp_walker *walker)
 static void run(struct usp_unwinder *unwinder, const struct usp_unwind_request *request,
 		struct usp_walk *walk)
 {
-	struct usp_regs spare = { 0 };
+	struct usp_regs spare = walk->last_regs;
 	struct usp_walker walker = {
 		.unwinder = unwinder,
 		.request = request,

@@ -30,6 +30,7 @@ enum {
 struct usp_regs {
 	uint64_t pc;
 	uint32_t known; // A bit for each register whose value is.
+	uint32_t lingering; // For the unwinder: scratch registers that are as the leaf had them.
 	uint64_t value[USP_REG_COUNT];
 };
 

@@ -1,0 +1,65 @@
+"""The unwinder against independent oracles: a record of every call, and libunwind."""
+import shutil
+
+import pytest
+
+from harness import BUILD, PYTHON, ROOT, native
+
+CASES = "chain huge handler altstack plt vdso prologues sorting".split()
+NO_CFI = ("-fno-asynchronous-unwind-tables", "-fno-unwind-tables", "-s")
+FIXTURES = ROOT / "tests/native/fixtures"
+
+
+def run(box, tool, *arguments):
+    program = shutil.copy(BUILD / "tests/native" / tool, box.path)
+    return native.counts(box.run(program, *arguments).stdout)
+
+
+@pytest.mark.parametrize("compiler, flags, more", [
+    ("gcc", ("-fstack-clash-protection",), ["realign"]),
+    ("clang", ("-fuse-ld=lld", "-Wl,-z,lazy"), ["realign"]),
+    ("gcc", ("-fuse-ld=mold", "-Wl,-z,lazy", "-fno-omit-frame-pointer", *NO_CFI), []),
+    ("clang", NO_CFI, ["realign"]),
+    ("musl-gcc", (), ["printing", "allocating"]),
+    ("musl-gcc", ("-static", *NO_CFI), ["printing", "allocating"]),
+], ids=["gcc", "lld", "mold-frame-pointers", "no-cfi", "musl", "musl-static-stripped"])
+def test_single_steps(box, compiler, flags, more):
+    box.need(compiler)
+    program = box.cc(native.SHAPES, *flags, compiler=compiler)
+    steps = run(box, "single_step", program, 0, *CASES, *more)
+    assert steps["wrong"] == 0
+    assert steps["whole"] > 5000 and steps["truncated"] <= steps["whole"] * 0.005
+
+
+def test_single_steps_in_jit_code(box):
+    steps = run(box, "single_step", box.cc("native/workloads/jit.c"), 0, "jit")
+    assert steps["whole"] > 500 and steps["truncated"] == steps["wrong"] == 0
+
+
+def test_frame_pointer_code_unwinds_from_pc_and_sp_alone(box):
+    """That is all that the kernel tells of a thread that waits."""
+    program = box.cc(native.SHAPES, "-fno-omit-frame-pointer", "-Wl,-z,now")
+    steps = run(box, "single_step", "--only-sp", program, 0, "chain", "prologues")
+    assert steps["wrong"] == 0
+    assert steps["whole"] > 500 and steps["truncated"] <= steps["whole"] * 0.02
+
+
+@pytest.mark.parametrize("command", [
+    ("xz", "-9", "-c", PYTHON),
+    ("perl", "-e", "my %h; $h{$_ % 5000} .= join ',', sort map { $_ * 7 % 13 } 1 .. 20 for 1..1e9"),
+    (PYTHON, "-c", "import json, re\nwhile 1: re.findall('.1', json.dumps(sorted(range(999))))"),
+], ids=["xz", "perl", "python"])
+def test_against_libunwind(box, command):
+    box.need(command[0])
+    stops = run(box, "against_libunwind", 300, *command)
+    assert stops["unexplained"] == 0 and stops["same"] >= 100
+
+
+@pytest.mark.sanitize
+@pytest.mark.parametrize("build", ["cfi", "signed", "signed_no_cfi"])
+def test_samples_saved_from_arm64(box, build):
+    program, samples = (box.copy(FIXTURES / f"{build}.{kind}") for kind in ("elf", "samples.xz"))
+    box.run("xz", "-d", samples)
+    replayed = run(box, "replay", program, samples.with_suffix(""))
+    assert replayed["whole"] > 100
+    assert (replayed["signed"] > 0) == build.startswith("signed")
