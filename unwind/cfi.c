@@ -192,6 +192,12 @@ static bool fill_offsets(const struct usp_arch *arch, const struct row *row, str
 	else if (!is_slot(&row->return_address, &offset) || offset != (int32_t)offset)
 		return false;
 	rule->return_offset = offset;
+	// glibc's resolver on arm64 leaves out of its frame the two words that the PLT pushed.
+	if (arch == &usp_arch_arm64 && offset == 8) {
+		rule->cfa_offset += 16;
+		rule->return_offset -= 16;
+		return true;
+	}
 
 	struct column column;
 	if (!read_column(row->frame, arch->sp_reg, &column) ||

@@ -184,14 +184,16 @@ static enum usp_stop leave_system_stack(const struct usp_expression_input *input
 
 // asmcgocall keeps its old sp as a depth in a goroutine's stack, beside that goroutine. Where it
 // was on the system stack already, it keeps the sp itself beside a null.
-static enum usp_stop leave_c_call(const struct usp_rule *rule, const struct usp_expression_input *input, uint64_t *sp,
+static enum usp_stop leave_c_call(const struct usp_rule *rule,
+				  const struct usp_expression_input *input, uint64_t *sp,
 				  uint64_t *g_ret)
 {
 	enum {
 		OLD_PAIR_OFFSET = 40
 	};
 	bool is_x86 = input->arch == &usp_arch_x86_64;
-	uint64_t pair[2], pair_addr = *sp + (rule->go_switch == USP_GO_OLD_C_CALL) * OLD_PAIR_OFFSET;
+	uint64_t pair[2],
+		pair_addr = *sp + (rule->go_switch == USP_GO_OLD_C_CALL) * OLD_PAIR_OFFSET;
 	if (!usp_memory_read(input->memory, pair_addr, pair, sizeof(pair)))
 		return USP_STOP_NO_MEMORY;
 	uint64_t g = pair[is_x86], depth = pair[!is_x86];

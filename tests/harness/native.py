@@ -37,7 +37,8 @@ NEED_HOLD = ("deep", "huge", "altstack")
 
 def outline(stack):
     """The stack's names, with each run of the library's as one."""
-    names = " ".join(name if name in OURS else LIBRARY for name in stack.names)
+    names = " ".join(name if name in OURS else LIBRARY for name in stack.names
+                     if name != "run_cases")  # Inlined into main, and seen only with DWARF.
     return re.sub(r"~( ~)+", LIBRARY, names)
 
 

@@ -9,8 +9,8 @@
 
 enum outcome {
 	SAME,
-	// libunwind has only CFI. Where there is none it tries the frame pointer or gives up, so its
-	// frames are compared only up to the first such function.
+	// libunwind has only CFI. Where there is none it tries the frame pointer or gives up, so
+	// its frames are compared only up to the first such function.
 	NO_CFI,
 	UNEXPLAINED,
 	OUTCOME_COUNT,
@@ -56,7 +56,7 @@ static enum outcome compare(void)
 	for (size_t i = 0; i < walk->count; i++)
 		print_address(tracee.space, walk->frames[i].pc);
 	printf("\nlibunwind:");
-	usp_vector_each(pc, &their_pcs)
+	usp_vector_each (pc, &their_pcs)
 		print_address(tracee.space, *pc);
 	printf("\n");
 	return UNEXPLAINED;

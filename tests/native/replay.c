@@ -39,7 +39,9 @@ int main(USP_UNUSED int argc, char **argv)
 		struct usp_memory memory = { .slice_addr = regs.value[arch->sp_reg],
 					     .slice = stack.next,
 					     .slice_size = sample.stack_size };
-		struct usp_unwind_request request = { .arch = arch, .space = space, .memory = &memory };
+		struct usp_unwind_request request = { .arch = arch,
+						      .space = space,
+						      .memory = &memory };
 		usp_unwind(unwinder, &request, &regs, &walk);
 		if (walk.stop != USP_STOP_ROOT || walk.count != sample.caller_count + 1)
 			CHECK_FAIL("from %#" PRIx64 ": %zu frames, %s", regs.pc, walk.count,

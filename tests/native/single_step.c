@@ -73,8 +73,7 @@ static void note_step(const struct usp_regs *before, bool entered_handler)
 	}
 	uint64_t call_size = call.return_pc - before->pc;
 	if (call.sp == before->value[arch->sp_reg] && call.return_pc != pc &&
-	    (arch == &usp_arch_arm64 ? call_size == 4
-				     : call_size - 2 < 7)) {
+	    (arch == &usp_arch_arm64 ? call_size == 4 : call_size - 2 < 7)) {
 		*usp_vector_add(&calls) = call;
 		return;
 	}

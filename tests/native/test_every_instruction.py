@@ -1,4 +1,4 @@
-"""The unwinder against independent oracles: a record of every call, and libunwind."""
+"""The unwinder against independent oracles: a record of every call, libunwind, and CFI."""
 import shutil
 
 import pytest
@@ -53,6 +53,14 @@ def test_against_libunwind(box, command):
     box.need(command[0])
     stops = run(box, "against_libunwind", 300, *command)
     assert stops["unexplained"] == 0 and stops["same"] >= 100
+
+
+@pytest.mark.parametrize("library", ["/lib/x86_64-linux-gnu/libz.so.1",
+                                     "/usr/aarch64-linux-gnu/lib/libresolv.so.2"])
+def test_instruction_analysis_against_the_compilers_cfi(box, library):
+    addresses = run(box, "against_cfi", library, 13)
+    assert addresses["same"] > 400 and addresses["unknown"] < addresses["same"] * 0.05
+    assert addresses["different"] <= addresses["same"] * 0.001
 
 
 @pytest.mark.sanitize

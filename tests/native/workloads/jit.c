@@ -32,21 +32,43 @@ static const uint32_t code[CODE_SIZE / 4] = {
 #else
 static const uint8_t code[CODE_SIZE] = {
 	0x55, // push rbp
-	0x48, 0x89, 0xe5, // mov rbp, rsp
-	0x48, 0x83, 0xec, 0x20, // sub rsp, 32
-	0xe8, FRAMED - 13, 0, 0, 0, // call framed
-	0xe8, FRAMELESS - 18, 0, 0, 0, // call frameless
-	0xff, 0xd7, // call rdi
+	0x48,
+	0x89,
+	0xe5, // mov rbp, rsp
+	0x48,
+	0x83,
+	0xec,
+	0x20, // sub rsp, 32
+	0xe8,
+	FRAMED - 13,
+	0,
+	0,
+	0, // call framed
+	0xe8,
+	FRAMELESS - 18,
+	0,
+	0,
+	0, // call frameless
+	0xff,
+	0xd7, // call rdi
 	0xc9, // leave
 	0xc3, // ret
 	[FRAMED] = 0x55, // push rbp
-	0x48, 0x89, 0xe5, // mov rbp, rsp
+	0x48,
+	0x89,
+	0xe5, // mov rbp, rsp
 	0x5d, // pop rbp
 	0xc3, // ret
 	[FRAMELESS] = 0x53, // push rbx
-	0xbb, 8, 0, 0, 0, // mov ebx, 8
-	0xff, 0xcb, // dec ebx
-	0x75, 0xfc, // jnz, back to that
+	0xbb,
+	8,
+	0,
+	0,
+	0, // mov ebx, 8
+	0xff,
+	0xcb, // dec ebx
+	0x75,
+	0xfc, // jnz, back to that
 	0x5b, // pop rbx
 	0xc3, // ret
 };

@@ -247,20 +247,13 @@ FRAME void fiber(void)
 int main(int argc, char **argv)
 {
 	static const struct work cases[] = {
-		{ "chain", chain },
-		{ "deep", deep },
-		{ "huge", huge },
-		{ "handler", handler },
-		{ "altstack", altstack },
-		{ "noreturn", noreturn },
-		{ "fault", fault },
-		{ "plt", plt },
-		{ "vdso", vdso },
-		{ "prologues", prologues },
-		{ "realign", realign },
-		{ "sorting", sorting },
-		{ "printing", printing },
-		{ "allocating", allocating },
+		{ "chain", chain },	  { "deep", deep },
+		{ "huge", huge },	  { "handler", handler },
+		{ "altstack", altstack }, { "noreturn", noreturn },
+		{ "fault", fault },	  { "plt", plt },
+		{ "vdso", vdso },	  { "prologues", prologues },
+		{ "realign", realign },	  { "sorting", sorting },
+		{ "printing", printing }, { "allocating", allocating },
 		{ "thread", thread },
 #ifdef __GLIBC__
 		{ "fiber", fiber },
