@@ -66,7 +66,7 @@ static void search_x86(struct search *search, struct usp_cursor code, uint64_t e
 				continue;
 			field = i + 3;
 		}
-		if (usp_cursor_s32_at(code, field, &distance))
+		if (usp_cursor_s32_at(code, field, &distance) && distance)
 			add(search, elf_vaddr + field + sizeof(distance) + distance);
 	}
 }

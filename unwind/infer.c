@@ -81,8 +81,8 @@ static const struct usp_flow_node *find_unbalanced_exit(const struct usp_flow_gr
 	for (size_t i = 0; i < graph->nodes.count; i++) {
 		const struct usp_flow_node *node = &graph->nodes.items[i];
 		struct usp_value sp = sp_of(graph, node);
-		if (leaves_function(node) && usp_value_is_near(sp, graph->text->arch->sp_reg) &&
-		    sp.offset)
+		if (leaves_function(node) && sp.kind == USP_VALUE_INITIAL &&
+		    (sp.reg != graph->text->arch->sp_reg || sp.offset))
 			return node;
 	}
 	return NULL;
@@ -104,6 +104,20 @@ static bool blame_call(struct usp_flow_graph *graph, const struct usp_flow_node 
 	return true;
 }
 
+// With no return to prove it, a start is false if calls are made with no frame to align the stack.
+static bool is_fragment(const struct usp_flow_graph *graph)
+{
+	struct usp_value first_sp = usp_value_initial(graph->text->arch->sp_reg, 0);
+	bool calls_without_frame = false;
+	usp_vector_each (node, &graph->nodes) {
+		if (leaves_function(node))
+			return false;
+		calls_without_frame |= node->instruction.flow == USP_FLOW_CALL &&
+				       usp_value_equal(sp_of(graph, node), first_sp);
+	}
+	return calls_without_frame;
+}
+
 // True if the function gives back all the stack that it takes, as it must if `start` is its start.
 static bool explore_function(struct usp_flow_graph *graph, struct usp_text *text, uint64_t start)
 {
@@ -112,7 +126,7 @@ static bool explore_function(struct usp_flow_graph *graph, struct usp_text *text
 		explore(graph, text, start, FUNCTION_BUDGET);
 		const struct usp_flow_node *way_out = find_unbalanced_exit(graph);
 		if (!way_out || !blame_call(graph, way_out))
-			return !way_out;
+			return !way_out && !is_fragment(graph);
 	}
 }
 

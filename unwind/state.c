@@ -49,18 +49,37 @@ static void remove_slot(struct usp_state *state, size_t index)
 		(--state->slot_count - index) * sizeof(*state->slots));
 }
 
-static void store(struct usp_state *state, const struct usp_arch *arch, struct usp_value addr,
-		  struct usp_value value)
+static bool is_callers(const struct usp_arch *arch, unsigned reg)
 {
-	if (!usp_value_is_near(addr, arch->sp_reg))
+	return reg < USP_REG_COUNT && (arch->callee_saved >> reg & 1 || reg == arch->link_reg);
+}
+
+static void store(struct usp_state *state, const struct usp_arch *arch, struct usp_value addr,
+		  unsigned reg)
+{
+	if (addr.kind != USP_VALUE_INITIAL ||
+	    (addr.reg != arch->sp_reg && addr.reg != arch->fp_reg))
 		return;
 	const struct usp_slot *slot = find_slot(state, addr);
 	if (slot)
 		remove_slot(state, slot - state->slots);
-	bool is_callers = value.kind == USP_VALUE_INITIAL && !value.offset &&
-			  (arch->callee_saved >> value.reg & 1 || value.reg == arch->link_reg);
-	if (is_callers && state->slot_count < USP_STATE_SLOT_MAX)
+	if (reg == USP_NO_REG || state->slot_count == USP_STATE_SLOT_MAX)
+		return;
+	// After a tail call, the next function saves again what this one has restored.
+	struct usp_value value = state->regs[reg];
+	if (value.kind == USP_VALUE_LOADED ? is_callers(arch, reg)
+					   : value.kind == USP_VALUE_INITIAL && !value.offset &&
+						     is_callers(arch, value.reg))
 		state->slots[state->slot_count++] = (struct usp_slot){ addr, value };
+}
+
+static void forget_popped_slots(struct usp_state *state, struct usp_value sp)
+{
+	for (size_t i = state->slot_count; i--;) {
+		if (usp_value_is_near(state->slots[i].addr, sp.reg) &&
+		    state->slots[i].addr.offset < sp.offset)
+			remove_slot(state, i);
+	}
 }
 
 static void apply_effect(struct usp_state *state, const struct usp_arch *arch,
@@ -78,7 +97,7 @@ static void apply_effect(struct usp_state *state, const struct usp_arch *arch,
 		regs[effect->reg] = load(state, sum);
 		break;
 	case USP_EFFECT_STORE:
-		store(state, arch, sum, effect->reg == USP_NO_REG ? unknown : regs[effect->reg]);
+		store(state, arch, sum, effect->reg);
 		break;
 	default: {
 		struct usp_value other = regs[effect->other];
@@ -100,11 +119,14 @@ void usp_state_step(struct usp_state *state, const struct usp_arch *arch,
 		    const struct usp_instruction *instruction)
 {
 	uint32_t clobbered = instruction->clobbered;
+	const struct usp_value *sp = &state->regs[arch->sp_reg], old_sp = *sp;
 	for (size_t i = 0; i < instruction->effect_count; i++)
 		apply_effect(state, arch, &instruction->effects[i]);
+	if (sp->kind == USP_VALUE_INITIAL && sp->offset > old_sp.offset)
+		forget_popped_slots(state, *sp);
 	if (instruction->flow == USP_FLOW_CALL) {
 		clobbered = ~(arch->callee_saved | UINT32_C(1) << arch->sp_reg);
-		note_call(state, state->regs[arch->sp_reg]);
+		note_call(state, *sp);
 	}
 	for (; clobbered; clobbered &= clobbered - 1)
 		state->regs[__builtin_ctz(clobbered)] = unknown;
@@ -145,10 +167,12 @@ static struct usp_rule inferred_rule(void)
 }
 
 // Where the function first saved a register, as an offset from its first sp.
-static bool saved_at(const struct usp_state *state, unsigned reg, int32_t *offset_ret)
+static bool saved_at(const struct usp_arch *arch, const struct usp_state *state, unsigned reg,
+		     int32_t *offset_ret)
 {
 	for (size_t i = 0; i < state->slot_count; i++) {
-		if (state->slots[i].value.reg == reg) {
+		if (usp_value_is_near(state->slots[i].value, reg) &&
+		    state->slots[i].addr.reg == arch->sp_reg) {
 			*offset_ret = state->slots[i].addr.offset;
 			return true;
 		}
@@ -162,7 +186,7 @@ static unsigned choose_cfa_register(const struct usp_arch *arch, const struct us
 {
 	struct usp_value fp = state->regs[arch->fp_reg];
 	int32_t record;
-	if (saved_at(state, arch->fp_reg, &record) &&
+	if (saved_at(arch, state, arch->fp_reg, &record) &&
 	    usp_value_equal(fp, usp_value_initial(arch->sp_reg, record)))
 		return arch->fp_reg;
 	if (usp_value_is_near(state->regs[arch->sp_reg], arch->sp_reg))
@@ -193,14 +217,15 @@ bool usp_rule_since_entry(const struct usp_arch *arch, const struct usp_state *s
 		if (usp_value_equal(state->regs[arch->link_reg],
 				    usp_value_initial(arch->link_reg, 0)))
 			ret->return_reg = arch->link_reg;
-		else if (!saved_at(state, arch->link_reg, &offset))
+		else if (!saved_at(arch, state, arch->link_reg, &offset))
 			return false;
 	}
 	ret->return_offset = offset - cfa;
 	for (uint32_t left = arch->callee_saved; left; left &= left - 1) {
 		unsigned reg = __builtin_ctz(left);
 		if (!usp_value_equal(state->regs[reg], usp_value_initial(reg, 0)) &&
-		    !(saved_at(state, reg, &offset) && usp_rule_add_slot(ret, reg, offset - cfa)))
+		    !(saved_at(arch, state, reg, &offset) &&
+		      usp_rule_add_slot(ret, reg, offset - cfa)))
 			ret->lost |= UINT32_C(1) << reg;
 	}
 	return true;

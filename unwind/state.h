@@ -17,7 +17,7 @@ struct usp_value {
 };
 
 enum {
-	USP_STATE_SLOT_MAX = 16
+	USP_STATE_SLOT_MAX = 20
 };
 
 struct usp_state {

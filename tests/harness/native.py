@@ -35,10 +35,14 @@ RIGHT = {
 NEED_HOLD = ("deep", "huge", "altstack")
 
 
+def user_names(stack):
+    # run_cases is inlined into main, and so is seen only with DWARF.
+    return [name for name in stack.names if name != "run_cases" and not name.endswith("_[k]")]
+
+
 def outline(stack):
     """The stack's names, with each run of the library's as one."""
-    names = " ".join(name if name in OURS else LIBRARY for name in stack.names
-                     if name != "run_cases")  # Inlined into main, and seen only with DWARF.
+    names = " ".join(name if name in OURS else LIBRARY for name in user_names(stack))
     return re.sub(r"~( ~)+", LIBRARY, names)
 
 

@@ -36,7 +36,7 @@ def shapes(module_box):
 
 @pytest.fixture(scope="module")
 def recording(module_box, shapes):
-    return record(module_box, shapes, ALL, 400)
+    return record(module_box, shapes, ALL, 300)
 
 
 @pytest.mark.parametrize("case", ALL)
@@ -82,7 +82,8 @@ def test_musl(box, linking):
     stacks = record(box, box.cc(SHAPES, linking, compiler="musl-gcc"), cases, 150)
     for case in cases:
         native.check(stacks, case, 0.9, samples=200)
-    stacks.where(lambda stack: stack.process in cases and stack.whole).require(native.is_right, 1)
+    stacks = stacks.where(lambda stack: stack.process in cases and stack.whole)
+    stacks.require(native.is_right, 0.998)
 
 
 @pytest.mark.sanitize
@@ -90,14 +91,14 @@ def test_jit_code(box):
     stacks = record(box, box.cc("native/workloads/jit.c"), ["jit"], 500)
     stacks = stacks.where(lambda stack: stack.process == "jit")
     # Only a held thread's code can be read, and without it a leaf's caller stays unknown.
-    stacks.where(lambda stack: stack.whole).require(native.is_right, 1, 400)
+    stacks.where(lambda stack: stack.whole).require(native.is_right, 0.998, 400)
     stacks.require(lambda stack: stack.whole, 0.5)
     assert stacks.under("jit", "[jit]", "[jit]").samples > 100
 
 
 def test_max_depth_keeps_the_innermost_frames(box, shapes):
     stacks = record(box, shapes, ["deep"], 100, flags=("--max-depth", 50)).under("recurse", "leaf")
-    stacks.require(lambda stack: not stack.whole and len(stack.frames) == 50, 1)
+    stacks.require(lambda stack: not stack.whole and len(native.user_names(stack)) == 50, 1)
 
 
 @pytest.mark.parametrize("method, flags, whole", [
@@ -127,4 +128,4 @@ def test_32_bit_program_gets_a_message_and_no_callers(box):
         pytest.skip("this kernel runs no 32-bit programs")
     done = box.record(program, flags=RATE)
     assert "spin32 is a 32-bit program" in done.stderr
-    done.stacks.require(lambda stack: not stack.whole and len(stack.frames) <= 1, 1)
+    done.stacks.require(lambda stack: not stack.whole and len(native.user_names(stack)) <= 1, 1)

@@ -1,4 +1,5 @@
 """The unwinder against independent oracles: a record of every call, libunwind, and CFI."""
+import lzma
 import shutil
 
 import pytest
@@ -38,7 +39,7 @@ def test_single_steps_in_jit_code(box):
 
 def test_frame_pointer_code_unwinds_from_pc_and_sp_alone(box):
     """That is all that the kernel tells of a thread that waits."""
-    program = box.cc(native.SHAPES, "-fno-omit-frame-pointer", "-Wl,-z,now")
+    program = box.cc(native.SHAPES, "-fno-omit-frame-pointer", "-static")
     steps = run(box, "single_step", "--only-sp", program, 0, "chain", "prologues")
     assert steps["wrong"] == 0
     assert steps["whole"] > 500 and steps["truncated"] <= steps["whole"] * 0.02
@@ -66,8 +67,8 @@ def test_instruction_analysis_against_the_compilers_cfi(box, library):
 @pytest.mark.sanitize
 @pytest.mark.parametrize("build", ["cfi", "signed", "signed_no_cfi"])
 def test_samples_saved_from_arm64(box, build):
-    program, samples = (box.copy(FIXTURES / f"{build}.{kind}") for kind in ("elf", "samples.xz"))
-    box.run("xz", "-d", samples)
-    replayed = run(box, "replay", program, samples.with_suffix(""))
+    samples = box.path / "samples"
+    samples.write_bytes(lzma.decompress((FIXTURES / f"{build}.samples.xz").read_bytes()))
+    replayed = run(box, "replay", box.copy(FIXTURES / f"{build}.elf"), samples)
     assert replayed["whole"] > 100
     assert (replayed["signed"] > 0) == build.startswith("signed")

@@ -60,6 +60,7 @@ def test_stripped(box):
     check(box, program, "panics")
 
 
+@pytest.mark.runtimes  # It compiles the standard library again.
 def test_position_independent_and_linked_by_lld(box):
     flags = "-buildmode=pie", "-ldflags=-linkmode=external -extldflags=-fuse-ld=lld"
     check(box, build(box, *flags), "chain")

@@ -94,6 +94,12 @@ func userMilliseconds() int {
 
 func main() {
 	runtime.GOMAXPROCS(1)
+	// A profiler needs a moment to read our tables, and only then can it follow a change of stack.
+	for userMilliseconds() < 50 {
+		for i := 0; i < 1000000; i++ {
+			sink += i
+		}
+	}
 	limit, _ := strconv.Atoi(os.Args[1])
 	for run := cases[os.Args[2]]; userMilliseconds() < limit; {
 		for i := 0; i < 100; i++ {
