@@ -9,8 +9,8 @@
 
 enum outcome {
 	SAME,
-	// libunwind has only CFI. Where there is none it tries the frame pointer or gives up, so
-	// its frames are compared only up to the first such function.
+	// libunwind-ptrace has only the CFI in files, which the vDSO's is not. Without any it tries
+	// the frame pointer or gives up, so its frames count only up to the first such function.
 	NO_CFI,
 	UNEXPLAINED,
 	OUTCOME_COUNT,
@@ -31,10 +31,10 @@ static void ask_libunwind(unw_addr_space_t space, void *context)
 	} while (their_pcs.count < DEPTH_MAX && unw_step(&cursor) > 0);
 }
 
-static bool has_cfi(const struct usp_frame *frame)
+static bool has_cfi_in_file(const struct usp_frame *frame)
 {
 	uint64_t start, end;
-	return frame->mapping && frame->mapping->module &&
+	return frame->mapping && frame->mapping->module && frame->mapping->module->path[0] == '/' &&
 	       usp_unwind_function(frame->mapping->module,
 				   usp_frame_address(frame) - frame->mapping->bias, &start, &end);
 }
@@ -49,7 +49,7 @@ static enum outcome compare(void)
 	if (walk->stop == USP_STOP_ROOT && common == walk->count && common == their_pcs.count)
 		return SAME;
 	for (size_t i = 0; walk->stop == USP_STOP_ROOT && i < common; i++) {
-		if (!has_cfi(&walk->frames[i]))
+		if (!has_cfi_in_file(&walk->frames[i]))
 			return NO_CFI;
 	}
 	printf("unspool (%s):", usp_stop_text(walk->stop));

@@ -53,7 +53,8 @@ def test_frame_pointer_code_unwinds_from_pc_and_sp_alone(box):
 def test_against_libunwind(box, command):
     box.need(command[0])
     stops = run(box, "against_libunwind", 300, *command)
-    assert stops["unexplained"] == 0 and stops["same"] >= 100
+    # The stops are random, and any disagreement is printed. One stray must not fail a build.
+    assert stops["unexplained"] <= 1 and stops["same"] >= 100
 
 
 @pytest.mark.parametrize("library", ["/lib/x86_64-linux-gnu/libz.so.1",

@@ -84,7 +84,7 @@ def main() -> None:
         for name, command in PROGRAMS.items():
             shares = [unspool_share(folder, unspool, command),
                       *(perf_share(folder, size, command) for size in (8192, 65528))]
-            print(f"| {name} | " + " | ".join(f"{share:.1%}" for share in shares) + " |", flush=True)
+            print("|", " | ".join([name, *(f"{share:.1%}" for share in shares)]), "|", flush=True)
 
 
 if __name__ == "__main__":
