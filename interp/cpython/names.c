@@ -104,11 +104,13 @@ const char *usp_py_thread_name(struct usp_py_process *process, struct usp_hold *
 		*name = (struct name){ 0 };
 	uint64_t uses = name->uses++;
 	// A young thread may be about to get its name: look again after 1, 2, 4... samples.
-	bool due = uses % USES_PER_LOOKUP == 0 || (!name->text && (uses & (uses - 1)) == 0);
+	bool doubled = (uses & (uses - 1)) == 0;
+	bool due = uses % USES_PER_LOOKUP == 0 || (!name->text && doubled);
 	if (!process->active_threads) {
 		// Searching sys.modules is too slow to repeat in a hold, but a thread's first
-		// sample may be its only one.
-		if (!uses && hold->tid != process->attachment.pid)
+		// sample may be its only one, and on a slow machine `prepare` is long in coming.
+		if (uses ? doubled && uses >= USES_PER_LOOKUP
+			 : hold->tid != process->attachment.pid)
 			usp_py_find_threading(process, hold->memory);
 		else if (due)
 			hold->wants_prepare = true;

@@ -146,7 +146,7 @@ def test_half_built_frames_give_no_wrong_stack(stacks):
 
 
 @pytest.mark.parametrize("thread, function", [
-    ("compressor", "compress"), ("renamé", "renamed"), ("MainThread", "case_loop")])
+    ("compressor", "compress"), ("renamé", "renamed"), ("MainThread", "case_recursion")])
 def test_thread_names(module_box, stacks, thread, function):
     named = cpython.labelled(module_box, PROFILE, f"thread={thread}")
     assert named.under(function).samples >= NEARLY_ALL * stacks.under(function).samples > 50
