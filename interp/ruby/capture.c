@@ -3,7 +3,6 @@
 #include "base/clock.h"
 #include "base/cursor.h"
 #include "jit.h"
-#include "root.h"
 #include "stack.h"
 
 enum {
@@ -113,8 +112,10 @@ static bool copy_frames(struct usp_ruby *ruby, struct usp_hold *hold,
 		.thread_name = thread->name,
 		.collecting = thread->collecting,
 		.truncated = count < depth,
-		.rooted = usp_ruby_learn_root(ruby, hold, thread->context),
 	};
+	if (hold->walk->stop != USP_STOP_ROOT)
+		capture->stack_start =
+			usp_ruby_read_stack_start(ruby, hold->memory, thread->context);
 	uint8_t *bytes = usp_buffer_extend(hold->scratch, count * frame_size);
 	struct usp_ruby_stack stack;
 	if (!usp_ruby_stack_read(&stack, hold->memory, thread, frame_size, count, bytes) ||

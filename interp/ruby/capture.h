@@ -3,6 +3,7 @@
 
 #include "function.h"
 #include "gc.h"
+#include "root.h"
 
 struct usp_ruby_frame {
 	struct usp_ruby_control control;
@@ -14,7 +15,7 @@ struct usp_ruby_capture {
 	bool call_stored_pc; // The innermost frame is compiled, and stored its pc for a call to C.
 	bool collecting;
 	bool truncated;
-	bool rooted; // The native walk is whole, though it did not end as such.
+	struct usp_ruby_stack_start stack_start; // Only if the native walk stopped short.
 	bool in_c; // The innermost control frame, shown or not, is not of Ruby code.
 	struct usp_ruby_frame frames[]; // Innermost first.
 };

@@ -15,6 +15,7 @@ struct pairing {
 	struct usp_merge *merge;
 	const struct usp_ruby_capture *capture;
 	size_t frame_count;
+	bool rooted; // The native walk is whole, though it did not end as such.
 	struct usp_interp_frame *placed; // One for each frame from `first` on.
 	size_t first; // The innermost frame that is shown.
 };
@@ -79,7 +80,7 @@ static bool count_surplus(const struct pairing *pairing, long *ret)
 		*ret += is_finish(pairing, i);
 	for (size_t i = next_exec(pairing, 0); i < walk->count; i = next_exec(pairing, i + 1))
 		--*ret;
-	bool native_whole = walk->stop == USP_STOP_ROOT || pairing->capture->rooted;
+	bool native_whole = walk->stop == USP_STOP_ROOT || pairing->rooted;
 	bool ruby_whole = !pairing->capture->truncated;
 	if ((native_whole && *ret > 1) || (ruby_whole && *ret < -1))
 		return false;
@@ -225,6 +226,8 @@ bool usp_ruby_decode(void *state, const void *capture, size_t size, struct usp_m
 	struct pairing pairing = { .ruby = state, .merge = merge, .capture = capture };
 	pairing.frame_count =
 		(size - sizeof(*pairing.capture)) / sizeof(pairing.capture->frames[0]);
+	pairing.rooted =
+		usp_ruby_learn_root(pairing.ruby, merge->walk, &pairing.capture->stack_start);
 	long surplus;
 	if (!count_surplus(&pairing, &surplus) ||
 	    (surplus > 0 && (pairing.capture->in_c || !is_finish(&pairing, 0))))
@@ -242,7 +245,7 @@ bool usp_ruby_decode(void *state, const void *capture, size_t size, struct usp_m
 		added[0] = (struct usp_interp_frame){ .code = pairing.ruby->collector,
 						      .native_index = added[1].native_index };
 	merge->frames.count += collecting + count;
-	merge->rooted |= pairing.capture->rooted;
+	merge->rooted |= pairing.rooted;
 	merge->truncated |= pairing.capture->truncated;
 	if (pairing.capture->thread_name)
 		merge->thread_name = pairing.capture->thread_name;

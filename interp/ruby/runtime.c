@@ -2,7 +2,6 @@
 #include "base/error.h"
 #include "capture.h"
 #include "jit.h"
-#include "root.h"
 #include "thread.h"
 
 enum {
