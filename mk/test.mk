@@ -16,7 +16,7 @@ $(UNIT_PROGRAMS): %: %.o $(UNIT_SUPPORT) $(BUILD)/libunspool.a
 test-programs: $(BUILD)/unspool $(UNIT_PROGRAMS)
 
 test: test-programs
-	$(PYTEST) -m 'not runtimes' $(TESTS)
+	$(PYTEST) -m 'not runtimes and not guest_only' $(TESTS)
 
 test-runtimes: test-programs
 	$(PYTEST) -m runtimes $(TESTS)

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from harness import BUILD
+from guest.machine import GuestBox, Machine
+from harness import BUILD, GUEST
 from harness.box import Box
 
 
@@ -19,22 +20,30 @@ def stage():
         yield Path(folder)
 
 
-def open_box(stage):
+@pytest.fixture(scope="session")
+def machine(stage):
+    machine = Machine(GUEST, stage) if GUEST else None
+    yield machine
+    if machine:
+        machine.stop()
+
+
+def open_box(stage, machine):
     with tempfile.TemporaryDirectory(dir=stage) as folder:
-        box = Box(folder, stage / "unspool")
+        box = GuestBox(folder, machine) if machine else Box(folder, stage / "unspool")
         yield box
         box.close()
 
 
 @pytest.fixture
-def box(stage):
-    yield from open_box(stage)
+def box(stage, machine):
+    yield from open_box(stage, machine)
 
 
 @pytest.fixture(scope="module")
-def module_box(stage):
+def module_box(stage, machine):
     """For builds and recordings that several tests of one file share."""
-    yield from open_box(stage)
+    yield from open_box(stage, machine)
 
 
 @pytest.hookimpl(hookwrapper=True)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import pytest
 
-from harness import ROOT
+from harness import ARCH, ROOT
 from harness.stacks import Stacks
 
 NOBODY = 65534
@@ -25,8 +25,13 @@ class Recording(NamedTuple):
         """A count from the closing summary, such as "samples" or "lost"."""
         return int(re.search(rf"\b{name} (\d+)", self.stderr).group(1))
 
+    def seconds(self, name):
+        """A time from the closing summary, such as "CPU time" or "sampled"."""
+        return float(re.search(rf"\b{name} ([\d.]+) s", self.stderr).group(1))
+
 
 class Box:
+    arch = ARCH
     # The least share of verified samples to ask of a busy target on this machine.
     verified_floor = 0.95
 
@@ -67,15 +72,17 @@ class Box:
                         "-o", output, source, *map(str, flags)], check=True)
         return output
 
+    def environment(self, more):
+        return {"PATH": "/usr/local/bin:/usr/bin:/bin:/usr/sbin", "HOME": str(self.path),
+                "LANG": "C.UTF-8", **(more or {})}
+
     def start(self, *command, env=None, privileged=False, **options):
         """Starts a command with pipes. Its process group is killed when the test ends."""
         if os.geteuid() == 0 and not privileged:
             options.update(user=NOBODY, group=NOBODY, extra_groups=[])
         for stream in ("stdin", "stdout", "stderr"):
             options.setdefault(stream, subprocess.PIPE)
-        environment = {"PATH": "/usr/local/bin:/usr/bin:/bin:/usr/sbin", "HOME": str(self.path),
-                       "LANG": "C.UTF-8", **(env or {})}
-        child = subprocess.Popen(list(map(str, command)), cwd=self.path, env=environment,
+        child = subprocess.Popen(list(map(str, command)), cwd=self.path, env=self.environment(env),
                                  start_new_session=True, encoding="utf-8", errors="replace",
                                  **options)
         self.children.append(child)

@@ -1,0 +1,65 @@
+"""What needs a sysctl changed, which only a guest may have."""
+import pytest
+
+from harness import PYTHON, chains
+
+pytestmark = pytest.mark.guest_only
+
+
+@pytest.fixture
+def sysctl(box):
+    def change(*settings):
+        box.run("sysctl", "-qw", *(f"kernel.{setting}" for setting in settings), privileged=True)
+
+    yield change
+    change("perf_event_paranoid=2", "yama.ptrace_scope=0")
+
+
+def in_kernel(stack):
+    return stack.frames[-1].endswith("_[k]")
+
+
+def record_system_calls(box):
+    return box.record(box.cc("record/workloads/busy.c"), "syscalls", 0.5)
+
+
+def test_paranoid_1_gives_kernel_frames(box, sysctl):
+    sysctl("perf_event_paranoid=1")
+    stacks = record_system_calls(box).stacks.under("main", "make_system_calls")
+    stacks.require(lambda stack: stack.whole and in_kernel(stack), 0.3)
+
+
+def test_paranoid_2_reports_the_kernel_time_that_it_misses(box):
+    recording = record_system_calls(box)
+    recording.stacks.require(lambda stack: not in_kernel(stack), 1, samples=10)
+    assert recording.seconds("kernel time unseen") > 0.1
+
+
+def test_paranoid_3_falls_back_to_ptrace(box, sysctl):
+    sysctl("perf_event_paranoid=3")
+    recording = chains.record(box, seconds=2, flags=["-F", 250])
+    assert "kernel.perf_event_paranoid=2, not 3" in recording.stderr
+    assert "sampling with ptrace" in recording.stderr
+    chains.check(recording, verified=0.99, samples=300)
+    assert "sysctl kernel.perf_event_paranoid=2" in box.run(box.unspool, "doctor").stdout
+
+
+def test_yama_allows_a_command(box, sysctl):
+    sysctl("yama.ptrace_scope=1")
+    chains.check(chains.record(box, seconds=1.5), box.verified_floor)
+
+
+def test_yama_leaves_an_attach_with_native_stacks(box, sysctl):
+    sysctl("yama.ptrace_scope=1")
+    script = f"""
+        mkfifo /tmp/ready$$
+        {PYTHON} -c 'open("/tmp/ready'$$'", "w").close()\nwhile True: pass' &
+        cat /tmp/ready$$
+        "$@" -p $! -d 1 -F 250 && "$1" doctor -p $!
+        kill $!
+    """
+    recording = box.record(via=("sh", "-c", script, "sh"))
+    assert "cannot read the memory of python3" in recording.stderr
+    assert "ptrace_scope is 1" in recording.stdout
+    recording.stacks.require(lambda stack: stack.whole and not stack.verified and stack.has(
+        "Py_RunMain", "_PyEval_EvalFrameDefault"), 0.95)
