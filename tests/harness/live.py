@@ -1,0 +1,56 @@
+"""Watching processes that a test has started."""
+import os
+import time
+from pathlib import Path
+
+import pytest
+
+from harness.stacks import Stacks
+
+# How each way of sampling is asked for: the flags, and the environment.
+SAMPLERS = {
+    "preempt": ([], {}),
+    "strict": (["--hold=ptrace"], {}),
+    "ptrace": ([], {"UNSPOOL_DISABLE": "perf_event_open"}),
+}
+
+
+def wait_until(test, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not (result := test()):
+        assert time.monotonic() < deadline, "the awaited thing never happened"
+        time.sleep(0.002)
+    return result
+
+
+def status(pid, key):
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    return next(line.split()[1] for line in lines if line.startswith(key + ":"))
+
+
+def cpu_seconds(pid):
+    return int(Path(f"/proc/{pid}/schedstat").read_text().split()[0]) / 1e9
+
+
+def wait_for_cpu(pid, seconds):
+    goal = cpu_seconds(pid) + seconds
+    wait_until(lambda: cpu_seconds(pid) >= goal)
+
+
+def wait_until_sampling(unspool):
+    def threads():
+        try:
+            return [path.read_text() for path in Path(f"/proc/{unspool.pid}/task").glob("*/comm")]
+        except OSError:
+            return []
+
+    wait_until(lambda: "usp-tracker\n" in threads())
+
+
+def read_back(box, *profiles):
+    return Stacks.parse(box.run(box.unspool, "report", *profiles, "-o", "-").stdout)
+
+
+def need_root():
+    if os.geteuid() != 0:
+        pytest.skip("needs root")

@@ -1,0 +1,1 @@
+PACKAGES_test += golang-go tmux util-linux

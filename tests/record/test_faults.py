@@ -1,0 +1,95 @@
+"""Whatever befalls unspool, the target goes on and the earlier file stays whole."""
+import os
+import random
+import signal
+import time
+
+import pytest
+
+from harness import live
+
+KILLS = 100
+
+
+@pytest.mark.parametrize("sampler", live.SAMPLERS)
+def test_kill_at_random_instants(box, busy, sampler):
+    flags, env = live.SAMPLERS[sampler]
+    target = box.start(busy, "serve", 600)
+
+    def signals_seen():
+        print(file=target.stdin, flush=True)
+        return int(target.stdout.readline())
+
+    assert signals_seen() == 0
+    chance = random.Random(1)
+    for turn in range(KILLS):
+        unspool = box.start(box.unspool, "record", "-p", target.pid, "-F", 4999, "-o", "x.pb.gz",
+                            *flags, *["--wall"] * (turn % 2), env=env)
+        if turn % 10:
+            live.wait_until_sampling(unspool)
+        # Signals keep coming up to the kill, so that some are caught on their way.
+        deadline = time.monotonic() + chance.uniform(0, 0.01)
+        sent = signals_seen()
+        while time.monotonic() < deadline:
+            target.send_signal(signal.SIGRTMIN)
+            sent += 1
+            time.sleep(0.0001)
+        unspool.kill()
+        unspool.communicate()
+        assert live.status(target.pid, "TracerPid") == "0"
+        live.wait_until(lambda: signals_seen() == sent)
+        live.wait_for_cpu(target.pid, 0.001)
+    target.communicate()
+    assert target.returncode == 7
+
+
+def test_a_command_outlives_unspool(box, busy):
+    unspool = box.start(box.unspool, "record", "--", "sh", "-c", f"echo $$; exec {busy} serve 60")
+    pid = int(unspool.stdout.readline())
+    unspool.kill()
+    unspool.wait()
+    live.wait_for_cpu(pid, 0.05)
+
+
+def test_a_stopped_unspool_loses_samples_and_counts_them(box, busy):
+    unspool = box.start(box.unspool, "record", "-o", "x.pb.gz", "--",
+                        "sh", "-c", f"echo $$; exec {busy} burn 1")
+    pid = int(unspool.stdout.readline())
+    live.wait_for_cpu(pid, 0.2)
+    unspool.send_signal(signal.SIGSTOP)
+    live.wait_until(lambda: live.status(pid, "State") == "Z")
+    unspool.send_signal(signal.SIGCONT)
+    summary = unspool.communicate()[1]
+    lost = int(summary.split("lost ")[1].split()[0])
+    assert lost > 500 and "lost in a full ring" in summary
+    assert live.read_back(box, "x.pb.gz").samples + lost == pytest.approx(1000, rel=0.1)
+
+
+def test_the_checkpoint_opens_after_a_kill(box, busy):
+    unspool = box.start(box.unspool, "record", "-o", "x.pb.gz", "-o", "x.html", "--",
+                        busy, "doze", 60, 0.001)
+    live.wait_until((box.path / "x.pb.gz").exists)
+    unspool.kill()
+    live.read_back(box, "x.pb.gz").require(lambda stack: stack.has("main", "work"), 0.8)
+    assert os.listdir(box.path) == ["x.pb.gz"]
+
+
+def test_a_full_disk_leaves_the_earlier_file(box, busy):
+    box.run("sh", "-c", "echo earlier >x.html")
+    done = box.run("prlimit", "--fsize=4096", box.unspool, "record", "-o", "x.html",
+                   "-o", "x.folded", "--", busy, "burn", 0.05, status=1)
+    assert "x.html" in done.stderr and "File too large" in done.stderr
+    assert (box.path / "x.html").read_text() == "earlier\n"
+    assert sorted(os.listdir(box.path)) == ["x.folded", "x.html"]
+
+
+@pytest.mark.parametrize("limit", range(4, 40, 5))
+def test_a_lack_of_descriptors_is_an_error_or_survived(box, busy, limit):
+    box.run("sh", "-c", "echo earlier 1 >x.folded")
+    done = box.run("prlimit", f"--nofile={limit}", box.unspool, "record", "-o", "x.folded", "--",
+                   busy, "burn", 0.05, status=None)
+    if done.returncode:
+        assert done.returncode == 1 and "Too many open files" in done.stderr
+        assert (box.path / "x.folded").read_text() == "earlier 1\n"
+    else:
+        assert live.read_back(box, "x.folded").where(lambda stack: stack.process == "busy")

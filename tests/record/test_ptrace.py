@@ -1,0 +1,73 @@
+"""Sampling that stops threads must be exact, and must change nothing for the target."""
+import os
+import signal
+
+import pytest
+
+from harness import PYTHON, chains, live
+
+BLOCK_SIGNALS = ("env", "--block-signal", PYTHON)
+STOPPERS = pytest.mark.parametrize("flags, env", [
+    # Without the slice hint many holds fail, so there are many stops.
+    (["--hold=ptrace"], {"UNSPOOL_DISABLE": "slice_hint"}),
+    live.SAMPLERS["ptrace"],
+], ids=["strict", "ptrace"])
+
+
+@pytest.mark.parametrize("disabled", ["", "slice_hint"])
+def test_strict_hold_of_a_napping_thread_that_blocks_every_signal(box, disabled):
+    recording = chains.record(box, seconds=5, nap=True, python=BLOCK_SIGNALS,
+                              flags=["--hold=ptrace"], env={"UNSPOOL_DISABLE": disabled})
+    chains.check(recording, verified=0.999)
+
+
+@pytest.mark.sanitize
+def test_samples_are_weighted_by_cpu_time(box, busy):
+    script = f"cp {busy} light; ./light burn 0.25 & {busy} burn 0.75; wait"
+    stacks = box.record("sh", "-c", script, env=live.SAMPLERS["ptrace"][1]).stacks
+    assert stacks.samples == pytest.approx(1000, rel=0.1)
+    assert stacks.share(lambda stack: stack.process == "light") == pytest.approx(0.25, abs=0.05)
+    stacks.require(lambda stack: stack.whole, 0.99)
+
+
+def test_a_sleeper_is_charged_where_it_works(box, busy):
+    stacks = box.record(busy, "doze", 1.5, 0.001, env=live.SAMPLERS["ptrace"][1]).stacks
+    stacks.require(lambda stack: stack.has("work"), 0.9)
+
+
+@STOPPERS
+def test_signals_job_control_and_status_are_unchanged(box, busy, flags, env):
+    unspool = box.start(box.unspool, "record", "-F", 4999, "-o", "x.folded", *flags, "--",
+                        "sh", "-c", f"echo $$; exec {busy} serve 60", env=env)
+    pid = int(unspool.stdout.readline())
+
+    def signals_seen():
+        print(file=unspool.stdin, flush=True)
+        return int(unspool.stdout.readline())
+
+    assert signals_seen() == 0
+    for _ in range(20):
+        for _ in range(100):
+            os.kill(pid, signal.SIGRTMIN)
+        os.kill(pid, signal.SIGSTOP)
+        live.wait_until(lambda: live.status(pid, "State") == "T")
+        os.kill(pid, signal.SIGCONT)
+        live.wait_for_cpu(pid, 0.01)
+    live.wait_until(lambda: signals_seen() == 2000)
+    unspool.communicate()
+    assert unspool.returncode == 7
+
+
+@STOPPERS
+def test_go_still_preempts_by_sigurg(box, go_program, flags, env):
+    recording = box.record(go_program, flags=flags, env=env)
+    assert recording.stdout == "collected\n"
+    assert recording.stacks.under("main.spin")
+
+
+@pytest.fixture(scope="module")
+def go_program(module_box):
+    module_box.need("go")
+    source = module_box.copy("record/workloads/preempt.go")
+    module_box.run("go", "build", source.name)
+    return source.with_suffix("")

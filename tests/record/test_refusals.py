@@ -1,0 +1,99 @@
+"""Hosts that refuse things: each fallback must still give exact mixed stacks."""
+import pytest
+
+from harness import PYTHON, chains
+
+CONTAINER = "bpf,io_uring_setup,perf_event_open"
+
+
+@pytest.mark.parametrize("action, calls, notice", [
+    ("kill", "bpf", None),
+    ("refuse", "bpf,io_uring_setup", "waiting with poll"),
+    ("refuse", CONTAINER, "sampling with ptrace"),
+    ("refuse", "bpf,ptrace,process_vm_readv", None),
+    ("kill", CONTAINER + ",process_vm_readv,sched_setattr,pidfd_open,get_robust_list",
+     "sampling with ptrace"),
+])
+def test_under_a_seccomp_filter(box, deny, action, calls, notice):
+    recording = chains.record(box, seconds=2, via=(deny, action, calls))
+    chains.check(recording)
+    notices = [line for line in recording.stderr.splitlines() if line.startswith("unspool: ")][:-1]
+    assert sum(notice in line for line in notices) == 1 if notice else not notices
+
+
+def test_with_no_locked_memory_of_its_own(box):
+    recording = chains.record(box, seconds=2, via=("prlimit", "--memlock=0"))
+    chains.check(recording)
+    assert "locked memory is short" in recording.stderr
+
+
+def test_when_others_have_taken_all_locked_memory(box, busy):
+    inner = ("prlimit", "--memlock=0", box.unspool, "record", "-o", "inner.folded", "--")
+    recording = box.record(*inner, busy, "burn", 0.3, flags=["-F", 4999])
+    assert "no locked memory is left" in recording.stderr
+    assert (box.path / "inner.folded").read_text().count("main;work") > 0
+
+
+@pytest.mark.guest
+@pytest.mark.guest_long
+@pytest.mark.parametrize("features", ["multishot_poll,build_id,pidfd,openat2",
+                                      "io_uring,process_vm_readv", "perf_event_open,schedstat"])
+def test_without_features_of_new_kernels(box, features):
+    recording = chains.record(box, seconds=1.5, env={"UNSPOOL_DISABLE": features})
+    chains.check(recording, box.verified_floor)
+    assert ("waiting with poll" in recording.stderr) == ("perf_event_open" not in features)
+
+
+def test_without_the_slice_hint_no_wrong_stack_is_verified(box):
+    recording = chains.record(box, seconds=2, nap=True, env={"UNSPOOL_DISABLE": "slice_hint"})
+    exact = recording.stacks.where(lambda stack: stack.verified)
+    exact.require(chains.PYTHON_CHAINS.possible, 0.99, samples=100)
+    if exact.samples < 0.9 * recording.stacks.samples:
+        assert "try --hold=ptrace" in recording.stderr
+
+
+def test_with_too_few_descriptors_for_all_threads(box, busy):
+    target = box.start(busy, "idle", 60, 200)
+    target.stdout.readline()
+    recording = box.attach(target.pid, 0.3, flags=["--wall"], via=("prlimit", "--nofile=200"))
+    assert "descriptors for each thread" in recording.stderr
+    recording.stacks.require(lambda stack: stack.has("wait_plainly"), 0.95)
+
+
+def test_with_no_way_to_sample_nothing_runs(box, deny):
+    done = box.run(deny, "refuse", "perf_event_open,ptrace", box.unspool, "record", "--",
+                   "echo", "ran", status=1)
+    assert "nor can ptrace stand in" in done.stderr and not done.stdout
+
+
+def doctor(box, *arguments, via=(), status=0):
+    """Maps each facility to the rest of what is said of it."""
+    text = box.run(*via, box.unspool, "doctor", *arguments, status=status).stdout
+    rows = text.replace("\n ", " ").splitlines()
+    return {row[:21].strip(): " ".join(row[21:].split()) for row in rows}
+
+
+@pytest.mark.sanitize
+def test_doctor_on_this_host(box):
+    findings = doctor(box)
+    assert findings["perf events"].startswith("yes")
+    assert "kernel.perf_event_paranoid=0" in findings["-a and --cgroup"]
+
+
+@pytest.mark.parametrize("action", ["refuse", "kill"])
+def test_doctor_names_a_seccomp_filter(box, deny, action):
+    findings = doctor(box, via=(deny, action, CONTAINER + ",ptrace"), status=1)
+    for facility in ("perf events", "io_uring", "ptrace"):
+        assert findings[facility].startswith("no a seccomp filter denies")
+        assert "in a container: " in findings[facility]
+
+
+def test_doctor_names_locked_memory(box):
+    assert "RLIMIT_MEMLOCK is 0" in doctor(box, via=("prlimit", "--memlock=0"))["locked memory"]
+
+
+def test_doctor_names_a_target_that_is_not_dumpable(box):
+    target = box.start(PYTHON, "-uc", "import ctypes; ctypes.CDLL(None).prctl(4, 0); print(); input()")
+    target.stdout.readline()
+    assert "is not dumpable" in doctor(box, "-p", target.pid, status=1)["target's memory"]
+    assert "belongs to user 0" in doctor(box, "-p", 1, status=1)["target's memory"]
