@@ -76,7 +76,8 @@ static void use_slice(struct usp_capturer *capturer, const struct usp_sample *dr
 	capturer->live.memory.slice_size = usp_cursor_left(&draft->slice);
 }
 
-static void unwind(struct usp_capturer *capturer, struct usp_sample *draft, bool in_hold)
+static void unwind(struct usp_capturer *capturer, struct usp_sample *draft, bool in_hold,
+		   const struct usp_step_hook *last_resort)
 {
 	const struct usp_plan *plan = draft->capture_plan;
 	const struct usp_step_hook hook = usp_interps_hook(&plan->interps);
@@ -87,6 +88,7 @@ static void unwind(struct usp_capturer *capturer, struct usp_sample *draft, bool
 		.method = capturer->settings.method,
 		.hook = plan->interps.count ? &hook : NULL,
 		.in_hold = in_hold,
+		.last_resort = capturer->settings.method == USP_UNWIND_FP ? NULL : last_resort,
 	};
 	draft->walk.frames = capturer->frames;
 	draft->walk.saved = plan->interps.count ? capturer->saved : NULL;
@@ -196,7 +198,7 @@ void usp_capture_preempted(struct usp_capturer *capturer, struct usp_sample *dra
 		      READ_BUDGET);
 	use_slice(capturer, draft);
 	if (plan) {
-		unwind(capturer, draft, true);
+		unwind(capturer, draft, true, NULL);
 		capture_runtimes(capturer, draft);
 	}
 	if (!plan || draft->walk.stop == USP_STOP_DEFERRED || draft->walk.stop == USP_STOP_UNMAPPED)
@@ -211,7 +213,8 @@ void usp_capture_preempted(struct usp_capturer *capturer, struct usp_sample *dra
 		trim_slice(draft);
 }
 
-void usp_capture_still(struct usp_capturer *capturer, struct usp_sample *draft)
+void usp_capture_still(struct usp_capturer *capturer, struct usp_sample *draft,
+		       const struct usp_step_hook *last_resort)
 {
 	struct usp_plan *plan = draft->capture_plan = plan_for(capturer, draft->pid);
 	if (!plan || draft->is_32_bit)
@@ -220,7 +223,7 @@ void usp_capture_still(struct usp_capturer *capturer, struct usp_sample *draft)
 		usp_live_init(&capturer->live, &plan->image->remote, draft->tid, READ_BUDGET);
 		draft->slice = copy_stack(capturer, stack_pointer(draft), STILL_SLICE_SIZE);
 		use_slice(capturer, draft);
-		unwind(capturer, draft, false);
+		unwind(capturer, draft, false, last_resort);
 		if (!capture_runtimes(capturer, draft) || round)
 			break;
 		usp_tracker_prepare(capturer->tracker, capturer->wake_fd < 0);

@@ -20,7 +20,8 @@ void usp_capturer_destroy(struct usp_capturer *capturer);
 void usp_capture_preempted(struct usp_capturer *capturer, struct usp_sample *draft,
 			   bool compare_stack);
 // For a thread that is blocked or stopped, of which only registers are known. The caller is the
-// tracker's thread, so rules and layouts are worked out on the spot.
-void usp_capture_still(struct usp_capturer *capturer, struct usp_sample *draft);
+// tracker's thread, so rules and layouts are worked out on the spot. `last_resort` may be NULL.
+void usp_capture_still(struct usp_capturer *capturer, struct usp_sample *draft,
+		       const struct usp_step_hook *last_resort);
 // Whether a runtime could not tell its frames.
 bool usp_capture_in_doubt(const struct usp_sample *sample);

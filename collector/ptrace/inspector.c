@@ -23,6 +23,7 @@ struct usp_error *usp_inspector_init(struct usp_inspector *inspector,
 void usp_inspector_deinit(struct usp_inspector *inspector)
 {
 	usp_tracer_deinit(&inspector->tracer);
+	usp_second_opinion_deinit(&inspector->opinion);
 	usp_capturer_destroy(inspector->capturer);
 	usp_map_each (entry, &inspector->woken)
 		free(entry->pointer);
@@ -56,14 +57,15 @@ static bool refresh_mappings(struct usp_inspector *inspector, pid_t pid, pid_t t
 	return usp_tracker_scan_mappings(inspector->tracker, pid, tid, usp_now_ns());
 }
 
-static struct usp_sample *capture(struct usp_inspector *inspector, struct usp_sample *draft)
+static struct usp_sample *capture(struct usp_inspector *inspector, struct usp_sample *draft,
+				  const struct usp_step_hook *last_resort)
 {
 	draft->arch = usp_arch_host();
 	draft->time_ns = usp_now_ns();
 	draft->held = true;
 	if (!refresh_mappings(inspector, draft->pid, draft->tid))
 		return NULL;
-	usp_capture_still(inspector->capturer, draft);
+	usp_capture_still(inspector->capturer, draft, last_resort);
 	if (!draft->capture_plan)
 		return NULL;
 	struct usp_sample *sample = usp_sample_create(draft);
@@ -126,7 +128,7 @@ struct usp_sample *usp_inspect_blocked(struct usp_inspector *inspector, pid_t pi
 	    !read_blocked_regs(pid, tid, &draft.regs))
 		return NULL;
 	bool recalled = recall_registers(inspector, tid, before.runs, &draft.regs);
-	struct usp_sample *sample = capture(inspector, &draft);
+	struct usp_sample *sample = capture(inspector, &draft, NULL);
 	if (!usp_proc_times(pid, tid, &after) || after.runs != before.runs) {
 		usp_sample_destroy(sample);
 		return NULL;
@@ -154,7 +156,9 @@ struct usp_sample *usp_inspect_stopped(struct usp_inspector *inspector,
 		.regs = thread->regs,
 		.is_32_bit = thread->is_32_bit,
 	};
-	return capture(inspector, &draft);
+	const struct usp_step_hook libunwind =
+		usp_second_opinion_hook(&inspector->opinion, thread->tid);
+	return capture(inspector, &draft, &libunwind);
 }
 
 bool usp_inspector_interrupt(struct usp_inspector *inspector, pid_t pid, pid_t tid)

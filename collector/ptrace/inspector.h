@@ -3,12 +3,14 @@
 #pragma once
 
 #include "../capture.h"
+#include "second_opinion.h"
 #include "tracer.h"
 
 struct usp_inspector {
 	struct usp_tracker *tracker;
 	struct usp_capturer *capturer;
 	struct usp_tracer tracer;
+	struct usp_second_opinion opinion;
 	// With no perf records to tell of new mappings, they are read again whenever the process
 	// has had a page fault, without which no new code can run.
 	bool reads_mappings;

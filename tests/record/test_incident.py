@@ -83,8 +83,8 @@ def test_top_sorts_and_restores_the_terminal(box, busy, ending):
     try:
         live.wait_until(lambda: screen()[3].endswith("spin"))
         tmux("send-keys", "n")
-        names = [row.split()[-1] for row in live.wait_until(
-            lambda: "function*" in (rows := screen())[2] and rows)[3:] if row]
+        table = live.wait_until(lambda: "function*" in (rows := screen())[2] and rows)
+        names = [row.split()[-1] for row in table[3:] if row]
         assert len(names) > 3 and names == sorted(names)
         tmux("send-keys", ending)
         assert live.wait_until(lambda: "after" in (rows := screen())[1] and rows)[0] == "before"

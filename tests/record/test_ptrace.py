@@ -71,3 +71,10 @@ def go_program(module_box):
     source = module_box.copy("record/workloads/preempt.go")
     module_box.run("go", "build", source.name)
     return source.with_suffix("")
+
+
+def test_libunwind_goes_on_where_our_unwinder_stops(box):
+    program = box.cc("record/workloads/mended.c")
+    box.record(program).stacks.under("mended").require(lambda stack: not stack.whole, 1)
+    stacks = box.record(program, env=live.SAMPLERS["ptrace"][1]).stacks.under("mended")
+    stacks.require(lambda stack: stack.whole and stack.names[-2:] == ("main", "mended"), 1)

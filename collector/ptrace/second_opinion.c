@@ -1,0 +1,104 @@
+#include "second_opinion.h"
+
+#include "base/hash.h"
+#include "target/module_file.h"
+
+#include <libunwind-ptrace.h>
+
+#if defined(__x86_64__)
+#define PC_REGISTER UNW_X86_64_RIP
+#elif defined(__aarch64__)
+#define PC_REGISTER UNW_AARCH64_PC
+#endif
+
+enum {
+	MAX_HOPELESS = 1 << 16
+};
+
+// libunwind-ptrace keeps the accessors' one argument for itself.
+static _Thread_local const struct usp_regs *frame_regs;
+
+// It starts at the frame in question, not at the thread's registers. Its numbers are DWARF's.
+static int access_reg(USP_UNUSED unw_addr_space_t space, unw_regnum_t reg, unw_word_t *value,
+		      int write, USP_UNUSED void *argument)
+{
+	if (write)
+		return -UNW_EREADONLYREG;
+	*value = frame_regs->pc;
+	return reg == PC_REGISTER || usp_regs_get(frame_regs, reg, value) ? 0 : -UNW_EBADREG;
+}
+
+static bool ask(unw_addr_space_t space, void *thread, struct usp_regs *regs)
+{
+	const struct usp_arch *arch = usp_arch_host();
+	unw_cursor_t cursor;
+	unw_proc_info_t found;
+	unw_word_t value;
+	// Without call frame information it would guess by the frame pointer.
+	if (unw_get_proc_info_by_ip(space, regs->pc, &found, thread) != 0 ||
+	    unw_init_remote(&cursor, space, thread) != 0 || unw_step(&cursor) <= 0)
+		return false;
+	struct usp_regs caller = { 0 };
+	for (unsigned reg = 0; reg < USP_REG_COUNT; reg++)
+		if ((arch->callee_saved >> reg & 1 || reg == arch->sp_reg) &&
+		    unw_get_reg(&cursor, (unw_regnum_t)reg, &value) == 0)
+			usp_regs_set(&caller, reg, value);
+	if (unw_get_reg(&cursor, UNW_REG_IP, &value) != 0 || !(caller.known >> arch->sp_reg & 1))
+		return false;
+	caller.pc = usp_arch_strip_pc(arch, value);
+	*regs = caller;
+	return true;
+}
+
+// libunwind opens the file by its name, which must therefore lead to the one that is mapped.
+static bool is_in_place(const struct usp_module *module)
+{
+	struct stat named, mapped;
+	return module->readable && usp_module_intact(module) && stat(module->path, &named) == 0 &&
+	       fstat(usp_module_file(module)->fd, &mapped) == 0 && named.st_dev == mapped.st_dev &&
+	       named.st_ino == mapped.st_ino;
+}
+
+static enum usp_step step(void *context, const struct usp_walk *walk,
+			  USP_UNUSED struct usp_memory *memory, struct usp_regs *regs)
+{
+	struct usp_second_opinion *opinion = context;
+	const struct usp_frame *frame = &walk->frames[walk->count - 1];
+	const struct usp_module *module = frame->mapping ? frame->mapping->module : NULL;
+	if (!module || opinion->hopeless.count == MAX_HOPELESS)
+		return USP_STEP_UNKNOWN;
+	uint64_t key = usp_hash_mix(usp_hash_u64(module->id), frame->pc - frame->mapping->bias);
+	if (usp_map_find(&opinion->hopeless, key) || !is_in_place(module))
+		return USP_STEP_UNKNOWN;
+
+	struct usp_regs asked = *regs;
+	asked.pc = usp_frame_address(frame);
+	frame_regs = &asked;
+	unw_accessors_t accessors = _UPT_accessors;
+	accessors.access_reg = access_reg;
+	unw_addr_space_t space = unw_create_addr_space(&accessors, 0);
+	void *thread = _UPT_create(opinion->tid);
+	bool stepped = space && thread && ask(space, thread, &asked);
+	if (thread)
+		_UPT_destroy(thread);
+	if (space)
+		unw_destroy_addr_space(space);
+	frame_regs = NULL;
+	if (!stepped) {
+		usp_map_put(&opinion->hopeless, key);
+		return USP_STEP_UNKNOWN;
+	}
+	*regs = asked;
+	return USP_STEP_CALLER;
+}
+
+void usp_second_opinion_deinit(struct usp_second_opinion *opinion)
+{
+	usp_map_deinit(&opinion->hopeless);
+}
+
+struct usp_step_hook usp_second_opinion_hook(struct usp_second_opinion *opinion, pid_t tid)
+{
+	opinion->tid = tid;
+	return (struct usp_step_hook){ .step = step, .context = opinion };
+}
