@@ -6,8 +6,7 @@ FUZZERS ?= $(patsubst tests/fuzz/fuzz_%.c,%,$(wildcard tests/fuzz/fuzz_*.c))
 
 .PHONY: fuzz
 fuzz: | $(AFTER_DEPS)
-	$(MAKE) BUILD=$(BUILD)/asan CC=clang CFLAGS='-O1 -g' SANITIZE=address,undefined,fuzzer-no-link \
-		$(FUZZERS:%=run-fuzzer-%)
+	+$(ASAN_MAKE) $(FUZZERS:%=run-fuzzer-%)
 
 .PRECIOUS: $(BUILD)/tests/fuzz/fuzz_% $(BUILD)/%.o
 $(BUILD)/tests/fuzz/fuzz_%: $(BUILD)/tests/fuzz/fuzz_%.o $(BUILD)/libunspool.a

@@ -3,14 +3,17 @@ PACKAGES_lint += git clang clang-format clang-tidy flake8 mypy shellcheck
 FILES ?= $(shell git ls-files --cached --others --exclude-standard)
 C_FILES = $(filter %.c %.h %.cc,$(FILES))
 PYTHON_FILES = $(filter %.py,$(FILES))
-SHELL_FILES = $(shell grep -lIE '^\#!/bin/(ba)?sh' $(FILES) /dev/null)
+SHELL_FILES = $(shell grep -lIE '^\#(!/bin/(ba)?sh| shellcheck shell=)' $(FILES) /dev/null)
 run_on = $(if $(2),$(1) $(2))
 
-.PHONY: format lint lint-format lint-tidy lint-scripts
+.PHONY: format lint lint-format lint-tidy lint-scripts lint-includes
 format:
 	@$(call run_on,clang-format -i,$(C_FILES))
 
-lint: lint-format lint-tidy lint-scripts
+lint: lint-format lint-tidy lint-scripts lint-includes
+
+lint-includes: | $(AFTER_DEPS)
+	@$(PYTHON) tools/check_includes.py $(C_FILES)
 
 lint-format: | $(AFTER_DEPS)
 	@$(call run_on,clang-format --dry-run -Werror,$(C_FILES))
