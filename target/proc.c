@@ -135,18 +135,22 @@ bool usp_proc_times(pid_t pid, pid_t tid, struct usp_proc_times *ret)
 	return ret->runs || coarse_times(pid, tid, ret);
 }
 
+bool usp_proc_is_alive(pid_t pid)
+{
+	struct usp_proc_stat stat;
+	return usp_proc_stat(pid, pid, &stat) &&
+	       (!usp_proc_is_dead(&stat) || stat.thread_count > 1);
+}
+
 struct usp_error *usp_proc_find(pid_t *pid)
 {
-	long leader, threads;
-	struct usp_proc_stat stat;
-	if (!usp_proc_status(*pid, "Tgid", &leader) ||
-	    !usp_proc_status(*pid, "Threads", &threads) || !usp_proc_stat(*pid, 0, &stat))
+	long leader;
+	if (!usp_proc_status(*pid, "Tgid", &leader))
 		return usp_error_format(
 			"there is no process %d; 'ps -e' lists those that there are", *pid);
-	if (usp_proc_is_dead(&stat) && threads <= 1)
-		return usp_error_format("process %d has already ended", *pid);
 	*pid = (pid_t)leader;
-	return NULL;
+	return usp_proc_is_alive(*pid) ? NULL
+				       : usp_error_format("process %d has already ended", *pid);
 }
 
 static void list_numbered(const char *path, struct usp_ids *ids)

@@ -5,6 +5,7 @@
 #include "collector/host.h"
 #include "launch.h"
 #include "table.h"
+#include "target/proc.h"
 
 #include <errno.h>
 #include <malloc.h>
@@ -15,7 +16,7 @@
 #define LOOK_PERIOD_WITHOUT_PIDFD_NS (10 * USP_MS)
 // A checkpoint takes time to write, and the last one must never be more than 10 s old.
 #define CHECKPOINT_PERIOD_NS (8 * USP_SECOND)
-// After the command's end, what it left running is followed while that is busy, up to a limit.
+// After the target's end, what it left running is followed while that is busy, up to a limit.
 #define ORPHAN_IDLE_NS (300 * USP_MS)
 #define ORPHAN_LIMIT_NS (10 * USP_SECOND)
 // A signal to the whole group reaches the command too, and a second could cut its cleanup short.
@@ -30,7 +31,7 @@ struct recording {
 	int signal_to_forward;
 	bool failed;
 	uint64_t start_ns, checkpoint_ns, period_end_ns;
-	uint64_t command_end_ns, busy_ns, running_weight;
+	uint64_t target_end_ns, busy_ns, running_weight;
 };
 
 static uint64_t after(uint64_t start_ns, uint64_t span_ns)
@@ -62,7 +63,7 @@ static struct usp_error *catch_signals(struct recording *recording)
 // Sleeps until the deadline, the command's end or a signal. Returns whether a signal came.
 static bool pause_until(struct recording *recording, uint64_t deadline_ns)
 {
-	bool watches_command = recording->launch.pid && !recording->command_end_ns;
+	bool watches_command = recording->launch.pid && !recording->target_end_ns;
 	struct pollfd fds[] = {
 		{ .fd = recording->signal_fd, .events = POLLIN },
 		{ .fd = watches_command ? recording->launch.exit_fd : -1, .events = POLLIN },
@@ -73,7 +74,7 @@ static bool pause_until(struct recording *recording, uint64_t deadline_ns)
 		USP_MIN(span_ns, must_look ? LOOK_PERIOD_WITHOUT_PIDFD_NS : LOOK_PERIOD_NS));
 	ppoll(fds, USP_COUNT(fds), &timeout, NULL);
 	if (watches_command && usp_launch_ended(&recording->launch))
-		recording->busy_ns = recording->command_end_ns = usp_now_ns();
+		recording->busy_ns = recording->target_end_ns = usp_now_ns();
 
 	struct signalfd_siginfo info;
 	if (read(recording->signal_fd, &info, sizeof(info)) != sizeof(info))
@@ -121,19 +122,20 @@ static bool target_is_over(struct recording *recording, const struct usp_session
 			   uint64_t now_ns)
 {
 	const struct usp_record_options *options = &recording->options;
-	if (!options->command)
-		return options->session.pid && !status->process_count;
+	pid_t pid = options->session.pid;
+	if (pid && !options->command && !recording->target_end_ns && !usp_proc_is_alive(pid))
+		recording->busy_ns = recording->target_end_ns = now_ns;
 	if (status->totals.running_weight != recording->running_weight)
 		recording->busy_ns = now_ns;
 	recording->running_weight = status->totals.running_weight;
-	if (!recording->command_end_ns)
+	if (!recording->target_end_ns)
 		return false;
 	if (!status->process_count)
 		return true;
 	if (options->duration_ns || (now_ns - recording->busy_ns < ORPHAN_IDLE_NS &&
-				     now_ns - recording->command_end_ns < ORPHAN_LIMIT_NS))
+				     now_ns - recording->target_end_ns < ORPHAN_LIMIT_NS))
 		return false;
-	usp_say("the command has left processes running; with -d, they are followed for that long");
+	usp_say("the target has left processes running; with -d, they are followed for that long");
 	return true;
 }
 

@@ -53,7 +53,9 @@ struct usp_proc_times {
 
 bool usp_proc_times(pid_t pid, pid_t tid, struct usp_proc_times *ret);
 
-// Checks that a process is there and alive. A thread's id becomes its process's.
+// A process whose leader has exited lives on in its other threads.
+bool usp_proc_is_alive(pid_t pid);
+// The same with an error that says why not. A thread's id becomes its process's.
 struct usp_error *usp_proc_find(pid_t *pid);
 
 // These append.
