@@ -17,6 +17,11 @@ enum {
 	MAX_WORKERS = 8
 };
 
+// Each mapped file takes one, and /proc must still be readable.
+enum {
+	MIN_DESCRIPTORS = 32
+};
+
 const char *const usp_hold_names[] = { "preempt", "ptrace", "none", NULL };
 
 struct cpu_time {
@@ -124,13 +129,17 @@ static void describe_values(struct usp_session_options *options)
 }
 
 // Attaching takes two descriptors for each thread on each CPU. A command was forked before this.
-static void raise_file_limit(void)
+static struct usp_error *raise_file_limit(void)
 {
 	struct rlimit limit;
 	if (getrlimit(RLIMIT_NOFILE, &limit) != 0)
-		return;
+		return NULL;
 	limit.rlim_cur = limit.rlim_max;
 	setrlimit(RLIMIT_NOFILE, &limit);
+	if (limit.rlim_max >= MIN_DESCRIPTORS)
+		return NULL;
+	return usp_error_os(EMFILE, "a recording needs 'ulimit -Hn' to be %d or more",
+			    MIN_DESCRIPTORS);
 }
 
 static struct usp_error *start(struct usp_session *session)
@@ -141,9 +150,10 @@ static struct usp_error *start(struct usp_session *session)
 	if (context->wake_fd < 0)
 		return usp_error_os(errno, "cannot create an eventfd");
 	size_t workers = USP_MIN(1 + sysconf(_SC_NPROCESSORS_ONLN) / CPUS_PER_WORKER, MAX_WORKERS);
-	struct usp_error *error =
-		usp_pipeline_create(settings, workers, usp_now_ns(), &context->pipeline);
-	if (error || (error = open_source(session)))
+	struct usp_error *error = raise_file_limit();
+	if (error ||
+	    (error = usp_pipeline_create(settings, workers, usp_now_ns(), &context->pipeline)) ||
+	    (error = open_source(session)))
 		return error;
 	session->time_at_start = tree_time(session);
 	int code = pthread_create(&session->thread, NULL, drive, session);
@@ -158,7 +168,6 @@ struct usp_error *usp_session_create(const struct usp_session_options *options,
 	const struct usp_module_search *search = &session->options.profile.search;
 	session->options = *options;
 	describe_values(&session->options);
-	raise_file_limit();
 	pthread_mutex_init(&session->lock, NULL);
 	session->symbolizer = usp_symbolizer_create(search->debug_dirs, search->debug_dir_count);
 	session->context.options = &session->options;

@@ -5,6 +5,7 @@
 #include "base/map.h"
 
 #include <dirent.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <limits.h>
@@ -27,6 +28,9 @@ bool usp_proc_read(struct usp_buffer *text, const char *path_format, ...)
 	va_end(args);
 	text->size = 0;
 	USP_CLEANUP(usp_closep) int fd = open(path, O_RDONLY | O_CLOEXEC);
+	if (fd < 0 && (errno == EMFILE || errno == ENFILE))
+		usp_notice("out of descriptors, so processes or their names may be missing; raise "
+			   "'ulimit -Hn'");
 	if (fd < 0)
 		return false;
 	ssize_t got;

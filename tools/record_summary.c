@@ -83,11 +83,12 @@ static void append_advice(struct usp_buffer *text, const struct usp_session_opti
 				  LOW_VERIFIED_PERCENT);
 	if (!options->pid || !options->event->is_clock)
 		return;
-	uint64_t all_ns = status->user_ns + status->kernel_ns;
-	uint64_t visible_ns = status->sees_kernel ? all_ns : status->user_ns;
+	uint64_t unseen_ns = status->sees_kernel ? 0 : status->kernel_ns;
+	uint64_t visible_ns = status->user_ns + status->kernel_ns - unseen_ns;
+	// An orphan's time passes to no process of the tree when it ends.
+	uint64_t all_ns = USP_MAX(visible_ns + unseen_ns, totals->running_weight);
 	usp_buffer_printf(text, "  CPU time %.2f s, sampled %.2f s, kernel time unseen %.2f s\n",
-			  seconds(all_ns), seconds(totals->running_weight),
-			  seconds(all_ns - visible_ns));
+			  seconds(all_ns), seconds(totals->running_weight), seconds(unseen_ns));
 	uint64_t taken_ns =
 		totals->running_weight + usp_totals_lost(totals) * (USP_SECOND / options->rate_hz);
 	if (visible_ns >= MIN_TELLING_TIME_NS &&

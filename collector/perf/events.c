@@ -213,8 +213,10 @@ static void close_all(struct usp_ids *fds)
 
 void usp_perf_events_deinit(struct usp_perf_events *events)
 {
-	close_all(&events->sample_fds);
-	close_all(&events->sideband_fds);
+	for (size_t i = 0; i < events->cpu_count; i++) {
+		close_all(&events->cpus[i].sample_fds);
+		close_all(&events->cpus[i].sideband_fds);
+	}
 	unmap_rings(events);
 	free(events->cpus);
 }
@@ -239,12 +241,12 @@ static int open_on_each_cpu(struct usp_perf_events *events, pid_t tid, unsigned 
 {
 	int code = 0;
 	for (size_t i = 0; !code && i < events->cpu_count; i++) {
-		const struct usp_cpu_rings *rings = &events->cpus[i];
+		struct usp_cpu_rings *rings = &events->cpus[i];
 		code = open_into(&events->sideband_attr, tid, flags, rings->cpu, &rings->sideband,
-				 &events->sideband_fds);
+				 &rings->sideband_fds);
 		if (!code)
 			code = open_into(&events->sample_attr, tid, flags, rings->cpu,
-					 &rings->samples, &events->sample_fds);
+					 &rings->samples, &rings->sample_fds);
 	}
 	return code;
 }
@@ -352,18 +354,31 @@ struct usp_error *usp_perf_events_attach(struct usp_perf_events *events,
 	return code ? explain_attach(code, options->pid, events) : NULL;
 }
 
+static void tell_sampling_events(const struct usp_perf_events *events, unsigned long request)
+{
+	for (size_t i = 0; i < events->cpu_count; i++)
+		usp_vector_each (fd, &events->cpus[i].sample_fds)
+			ioctl(*fd, request, 0);
+}
+
 void usp_perf_events_enable(struct usp_perf_events *events)
 {
-	if (events->sample_attr.enable_on_exec)
-		return;
-	usp_vector_each (fd, &events->sample_fds)
-		ioctl(*fd, PERF_EVENT_IOC_ENABLE, 0);
+	if (!events->sample_attr.enable_on_exec)
+		tell_sampling_events(events, PERF_EVENT_IOC_ENABLE);
 }
 
 void usp_perf_events_disable(struct usp_perf_events *events)
 {
-	usp_vector_each (fd, &events->sample_fds)
-		ioctl(*fd, PERF_EVENT_IOC_DISABLE, 0);
+	tell_sampling_events(events, PERF_EVENT_IOC_DISABLE);
+}
+
+uint64_t usp_perf_events_count(const struct usp_cpu_rings *rings)
+{
+	uint64_t sum = 0, count;
+	usp_vector_each (fd, &rings->sample_fds)
+		if (read(*fd, &count, sizeof(count)) == sizeof(count))
+			sum += count;
+	return sum;
 }
 
 void usp_perf_events_provoke_record(const struct usp_cpu_rings *rings)

@@ -9,13 +9,13 @@ struct usp_cpu_rings {
 	int cpu;
 	struct usp_ring samples; // With the context switches.
 	struct usp_ring sideband; // Mappings, forks, execs and exits.
+	struct usp_ids sample_fds, sideband_fds; // The target's events that write to each.
 };
 
 struct usp_perf_events {
 	struct perf_event_attr sample_attr, sideband_attr;
 	struct usp_cpu_rings *cpus;
 	size_t cpu_count;
-	struct usp_ids sample_fds, sideband_fds;
 	// A thread born during the attach may have inherited events as well as its own.
 	bool may_double;
 	bool cramped; // Locked memory is short.
@@ -38,5 +38,7 @@ struct usp_error *usp_perf_events_attach(struct usp_perf_events *events,
 					 struct usp_ids *pids);
 void usp_perf_events_enable(struct usp_perf_events *events);
 void usp_perf_events_disable(struct usp_perf_events *events);
+// What the sampling events have counted on this CPU so far: for a clock, nanoseconds.
+uint64_t usp_perf_events_count(const struct usp_cpu_rings *rings);
 // Has the kernel write one record to the CPU's ring of samples. It pins the calling thread.
 void usp_perf_events_provoke_record(const struct usp_cpu_rings *rings);

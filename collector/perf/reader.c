@@ -37,6 +37,7 @@ struct usp_reader {
 	struct usp_happenings happenings;
 	atomic_size_t waiting_bytes; // Read without the lock too.
 	uint64_t lost[USP_LOSS_COUNT];
+	uint64_t samples_taken; // By the kernel: read or counted as lost.
 	uint64_t last_record_ns;
 	bool was_full; // The kernel may have dropped samples that it has not reported yet.
 };
@@ -67,8 +68,14 @@ static enum usp_happening_kind switch_kind(const struct usp_record *record)
 static void count_dropped(struct usp_reader *reader, uint64_t count, uint64_t until_ns)
 {
 	uint64_t period_ns = reader->context->options->profile.period;
-	uint64_t span_ns = until_ns - USP_MIN(until_ns, reader->last_record_ns);
-	reader->lost[USP_LOSS_RING] += period_ns ? USP_MIN(count, span_ns / period_ns + 1) : count;
+	if (period_ns) {
+		uint64_t span_ns = until_ns - USP_MIN(until_ns, reader->last_record_ns);
+		uint64_t periods = usp_perf_events_count(reader->rings) / period_ns;
+		count = USP_MIN(count, span_ns / period_ns + 1);
+		count = USP_MIN(count, periods - USP_MIN(periods, reader->samples_taken));
+	}
+	reader->lost[USP_LOSS_RING] += count;
+	reader->samples_taken += count;
 }
 
 static void note_other(struct usp_reader *reader, const struct usp_record *record)
@@ -125,6 +132,7 @@ static void take_sample(struct usp_reader *reader, uint64_t position, struct usp
 {
 	const struct usp_perf_events *events = reader->events;
 	reader->last_record_ns = record->time_ns;
+	reader->samples_taken++;
 	// The idle task, or one outside our pid namespace, has no id.
 	if (record->tid <= 0 || is_double(reader, record))
 		return;

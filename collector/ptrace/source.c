@@ -57,6 +57,9 @@ static bool book(struct ptrace_source *sampler, struct process *process, struct 
 	uint64_t now_ns = usp_now_ns();
 	int64_t cpu_ns = (int64_t)(times->cpu_ns - thread->times.cpu_ns);
 	int64_t runnable_ns = (int64_t)(times->runnable_ns - thread->times.runnable_ns);
+	// From the wake-up to the CPU, a thread still stands in its wait.
+	if (thread->is_read)
+		runnable_ns = 0;
 	bool has_run = cpu_ns || times->runs != thread->times.runs;
 	thread->owed_cpu_ns += cpu_ns;
 	process->explained_ns += cpu_ns;

@@ -24,7 +24,7 @@ def test_rotated_files_add_up_to_the_whole_run(box, busy, flags):
 
 def groups(box, profile, *keys):
     table = box.run(box.unspool, "report", profile, "--json", "--group-by", ",".join(keys)).stdout
-    return {group["name"] for group in json.loads(table)["groups"]}
+    return [group["labels"] for group in json.loads(table)["groups"]]
 
 
 @pytest.mark.parametrize("rules, kept", [
@@ -79,5 +79,5 @@ def test_a_cgroup_and_its_labels(box, busy, cgroup):
                         privileged=True).stacks
     stacks.require(lambda stack: stack.has("work"), 0.9)
     assert not stacks.under("make_system_calls")
-    assert groups(box, "x.pb.gz", "cgroup", "container") == {
-        f"cgroup=/{cgroup.name} container={os.getpid():064x}"}
+    assert groups(box, "x.pb.gz", "cgroup", "container") == [
+        {"cgroup": f"/{cgroup.name}", "container": f"{os.getpid():064x}"}]

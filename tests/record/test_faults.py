@@ -83,7 +83,7 @@ def test_a_full_disk_leaves_the_earlier_file(box, busy):
     assert sorted(os.listdir(box.path)) == ["x.folded", "x.html"]
 
 
-@pytest.mark.parametrize("limit", range(4, 40, 5))
+@pytest.mark.parametrize("limit", [4, 9, 31, 32])
 def test_a_lack_of_descriptors_is_an_error_or_survived(box, busy, limit):
     box.run("sh", "-c", "echo earlier 1 >x.folded")
     done = box.run("prlimit", f"--nofile={limit}", box.unspool, "record", "-o", "x.folded", "--",

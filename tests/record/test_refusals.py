@@ -1,7 +1,7 @@
 """Hosts that refuse things: each fallback must still give exact mixed stacks."""
 import pytest
 
-from harness import PYTHON, chains
+from harness import PYTHON, chains, live
 
 CONTAINER = "bpf,io_uring_setup,perf_event_open"
 
@@ -31,7 +31,7 @@ def test_when_others_have_taken_all_locked_memory(box, busy):
     inner = ("prlimit", "--memlock=0", box.unspool, "record", "-o", "inner.folded", "--")
     recording = box.record(*inner, busy, "burn", 0.3, flags=["-F", 4999])
     assert "no locked memory is left" in recording.stderr
-    assert (box.path / "inner.folded").read_text().count("main;work") > 0
+    assert live.read_back(box, "inner.folded").under("main", "work")
 
 
 @pytest.mark.guest
