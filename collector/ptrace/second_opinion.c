@@ -28,7 +28,7 @@ static int access_reg(USP_UNUSED unw_addr_space_t space, unw_regnum_t reg, unw_w
 	return reg == PC_REGISTER || usp_regs_get(frame_regs, reg, value) ? 0 : -UNW_EBADREG;
 }
 
-static bool ask(unw_addr_space_t space, void *thread, struct usp_regs *regs)
+static bool step_by_tables(unw_addr_space_t space, void *thread, struct usp_regs *regs)
 {
 	const struct usp_arch *arch = usp_arch_host();
 	unw_cursor_t cursor;
@@ -50,13 +50,32 @@ static bool ask(unw_addr_space_t space, void *thread, struct usp_regs *regs)
 	return true;
 }
 
-// libunwind opens the file by its name, which must therefore lead to the one that is mapped.
+static bool ask_about(pid_t tid, uint64_t pc, struct usp_regs *regs)
+{
+	regs->pc = pc;
+	frame_regs = regs;
+	unw_accessors_t accessors = _UPT_accessors;
+	accessors.access_reg = access_reg;
+	unw_addr_space_t space = unw_create_addr_space(&accessors, 0);
+	void *thread = _UPT_create(tid);
+	bool stepped = space && thread && step_by_tables(space, thread, regs);
+	if (thread)
+		_UPT_destroy(thread);
+	if (space)
+		unw_destroy_addr_space(space);
+	return stepped;
+}
+
+// libunwind opens the file by its name, which must therefore lead to the build that is mapped. Root
+// leaves alone a name that another user could point elsewhere meanwhile.
 static bool is_in_place(const struct usp_module *module)
 {
-	struct stat named, mapped;
-	return module->readable && usp_module_intact(module) && stat(module->path, &named) == 0 &&
-	       fstat(usp_module_file(module)->fd, &mapped) == 0 && named.st_dev == mapped.st_dev &&
-	       named.st_ino == mapped.st_ino;
+	USP_CLEANUP(usp_module_unrefp) struct usp_module *named = NULL;
+	if (!module->readable || !module->build_id.size ||
+	    (geteuid() == 0 && usp_module_file(module)->owner != 0))
+		return false;
+	usp_error_destroy(usp_module_open(module->path, &named));
+	return named && usp_build_id_equal(&named->build_id, &module->build_id);
 }
 
 static enum usp_step step(void *context, const struct usp_walk *walk,
@@ -68,28 +87,12 @@ static enum usp_step step(void *context, const struct usp_walk *walk,
 	if (!module || opinion->hopeless.count == MAX_HOPELESS)
 		return USP_STEP_UNKNOWN;
 	uint64_t key = usp_hash_mix(usp_hash_u64(module->id), frame->pc - frame->mapping->bias);
-	if (usp_map_find(&opinion->hopeless, key) || !is_in_place(module))
+	if (usp_map_find(&opinion->hopeless, key))
 		return USP_STEP_UNKNOWN;
-
-	struct usp_regs asked = *regs;
-	asked.pc = usp_frame_address(frame);
-	frame_regs = &asked;
-	unw_accessors_t accessors = _UPT_accessors;
-	accessors.access_reg = access_reg;
-	unw_addr_space_t space = unw_create_addr_space(&accessors, 0);
-	void *thread = _UPT_create(opinion->tid);
-	bool stepped = space && thread && ask(space, thread, &asked);
-	if (thread)
-		_UPT_destroy(thread);
-	if (space)
-		unw_destroy_addr_space(space);
-	frame_regs = NULL;
-	if (!stepped) {
-		usp_map_put(&opinion->hopeless, key);
-		return USP_STEP_UNKNOWN;
-	}
-	*regs = asked;
-	return USP_STEP_CALLER;
+	if (is_in_place(module) && ask_about(opinion->tid, usp_frame_address(frame), regs))
+		return USP_STEP_CALLER;
+	usp_map_put(&opinion->hopeless, key);
+	return USP_STEP_UNKNOWN;
 }
 
 void usp_second_opinion_deinit(struct usp_second_opinion *opinion)
