@@ -5,6 +5,9 @@ import pytest
 
 from harness.beam import erlang_names
 
+# The emulator calls these in place of a function that is not loaded yet, and of demonitor/2.
+STAND_INS = ("error_handler:undefined_function/3", "erts_internal:flush_monitor_messages/3")
+
 
 class CallGraph:
     """What can stand directly under a function: what it calls, and their tail calls."""
@@ -41,9 +44,10 @@ class CallGraph:
     def judge(self, caller, callee):
         """True or False, or None where the code cannot tell."""
         reach = self.reach(caller)
-        # The latter stands in for a function whose module has yet to be loaded.
-        if callee in reach or callee == "error_handler:undefined_function/3":
+        if callee in reach:
             return True
+        if callee in STAND_INS:
+            return None
         defined = self.calls["defined"]
         opaque = any(name not in defined and not name.startswith("erlang:") for name in reach)
         return None if opaque or caller not in defined or callee not in defined else False
