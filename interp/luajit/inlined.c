@@ -63,7 +63,7 @@ static struct standing find_standing(struct usp_memory *memory,
 {
 	uint32_t exit = frame->position;
 	struct standing standing = { exit, exit, false };
-	struct usp_luajit_instruction code[2 * TEST_REACH];
+	struct usp_luajit_instruction code[2 * TEST_REACH] = { 0 };
 	if (frame->id != LJ_ID_LUA || !test || !exit)
 		return standing;
 	uint32_t first = exit - USP_MIN(exit, TEST_REACH);
