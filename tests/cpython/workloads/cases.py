@@ -153,7 +153,7 @@ class Finalized:
 
 
 def make_cycles():
-    for _ in range(10):
+    for _ in range(100):
         garbage = Finalized()
         garbage.cycle = garbage
     del garbage
