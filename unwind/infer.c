@@ -274,22 +274,29 @@ static bool infer_from_return(struct usp_flow_graph *graph, struct usp_module_te
 	return ret->kind != USP_RULE_NONE;
 }
 
+static bool find_landmark(struct usp_flow_graph *graph, struct usp_module_text *text, uint64_t pc,
+			  bool interrupted, struct usp_rule *ret)
+{
+	const struct usp_fde *fde = usp_fde_index_find(text->fdes, pc - !interrupted);
+	*ret = (struct usp_rule){ .function = text->module->entry_elf_vaddr,
+				  .kind = USP_RULE_ROOT };
+	if ((fde && usp_starts_context(&text->text, fde->start)) ||
+	    in_entry_code(graph, text, pc - !interrupted) ||
+	    usp_landmark_rule(&graph->decoder, &text->text, pc, interrupted, ret))
+		return true;
+	if (!interrupted || !usp_follows_clone(&text->text, pc) ||
+	    !infer_from_return(graph, text, pc, interrupted, ret))
+		return false;
+	ret->flags |= USP_RULE_AFTER_CLONE;
+	return true;
+}
+
 void usp_infer(struct usp_flow_graph *graph, struct usp_module_text *text, uint64_t pc,
 	       bool interrupted, const struct usp_rule_sink *sink)
 {
-	struct usp_rule rule = { .function = text->module->entry_elf_vaddr, .kind = USP_RULE_ROOT };
-	const struct usp_fde *fde = usp_fde_index_find(text->fdes, pc - !interrupted);
-	if ((fde && usp_starts_context(&text->text, fde->start)) ||
-	    in_entry_code(graph, text, pc - !interrupted) ||
-	    usp_landmark_rule(&graph->decoder, &text->text, pc, interrupted, &rule)) {
+	struct usp_rule rule;
+	if (find_landmark(graph, text, pc, interrupted, &rule) ||
+	    (!infer_from_start(graph, text, pc, interrupted, sink) &&
+	     infer_from_return(graph, text, pc, interrupted, &rule)))
 		sink->put(sink->context, pc, interrupted, &rule);
-	} else if (interrupted && usp_follows_clone(&text->text, pc)) {
-		if (infer_from_return(graph, text, pc, interrupted, &rule)) {
-			rule.flags |= USP_RULE_AFTER_CLONE;
-			sink->put(sink->context, pc, interrupted, &rule);
-		}
-	} else if (!infer_from_start(graph, text, pc, interrupted, sink) &&
-		   infer_from_return(graph, text, pc, interrupted, &rule)) {
-		sink->put(sink->context, pc, interrupted, &rule);
-	}
 }

@@ -15,21 +15,21 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 WORKLOADS = ROOT / "tests/native/workloads"
-SQL = ("with recursive n(i) as (select 1 union all select i + 1 from n where i < 1500000) "
+SQL = ("with recursive n(i) as (select 1 union all select i + 1 from n where i < 300000) "
        "select count(distinct printf('%x', i * 7919 % 100003)) from n")
 BUILDS = [
     ["gcc", "-O2", "-D_GNU_SOURCE", "-o", "shapes", f"{WORKLOADS}/shapes.c"],
     ["musl-gcc", "-O2", "-D_GNU_SOURCE", "-o", "musl", f"{WORKLOADS}/shapes.c"],
 ]
 PROGRAMS = {
-    "`xz -T2`": ["xz", "-T2", "-2", "--block-size=1M", "-c", "/usr/bin/python3"],
-    "`g++ -O2`": ["g++", "-O2", "-S", "-o", "-", "-xc++", "-include", "regex", "/dev/null"],
+    "`xz -T2`": ["xz", "-T2", "-0", "--block-size=1M", "-c", "/usr/bin/perl"],
+    "`g++ -O2`": ["g++", "-O2", "-S", "-o", "-", "-xc++", "-include", "iostream", "/dev/null"],
     "`sqlite3`": ["sqlite3", ":memory:", SQL],
     "OpenSSL's AES-GCM": "openssl speed -seconds 1 -bytes 8192 -evp aes-256-gcm".split(),
-    "1,000 frames deep": ["./shapes", "1000", "deep"],
-    "a frame of 300 KB": ["./shapes", "1000", "huge"],
-    "an alternate signal stack": ["./shapes", "1000", "altstack"],
-    "musl's `qsort`, `printf`, `malloc`": ["./musl", "400", "sorting", "printing", "allocating"],
+    "1,000 frames deep": ["./shapes", "400", "deep"],
+    "a frame of 300 KB": ["./shapes", "400", "huge"],
+    "an alternate signal stack": ["./shapes", "400", "altstack"],
+    "musl's `qsort`, `printf`, `malloc`": ["./musl", "200", "sorting", "printing", "allocating"],
 }
 
 
@@ -61,9 +61,11 @@ def entry_offset(path: str) -> int:
 
 
 def perf_share(folder: str, stack_size: int, command: list[str]) -> float:
-    run(folder, "perf", "record", "-N", "-e", "cpu-clock:u", "-F", "999", "--call-graph",
-        f"dwarf,{stack_size}", "--", *command)
-    script = run(folder, "perf", "script", "--no-inline", "--max-stack", "4096", "-F", "ip,sym,dso")
+    # With its default ring, perf loses records of mappings among such large samples.
+    run(folder, "perf", "record", "-o", "perf.data", "-N", "-m", "2M", "-e", "cpu-clock:u",
+        "-F", "999", "--call-graph", f"dwarf,{stack_size}", "--", *command)
+    script = run(folder, "perf", "script", "-i", "perf.data", "--no-inline", "--max-stack", "4096",
+                 "-F", "ip,sym,dso")
     stacks = [re.findall(r"(\w+) (.*) \((/.*)\)", sample) for sample in script.split("\n\n")[:-1]]
     entries = {path: entry_offset(path) for path in {stack[-1][2] for stack in stacks if stack}
                if Path(path).is_file()}
