@@ -181,7 +181,7 @@ def relay_further(function, depth):
 def run_fresh(names, addresses):
     """Each function lives for a few milliseconds, and the next takes its addresses."""
     for name, callee in names:
-        function = define(f"def {name}():\n for _ in range(10): relay({callee})", name)
+        function = define(f"def {name}():\n for _ in range(20): relay({callee})", name)
         function()
         addresses.setdefault(id(function.__code__), set()).add(name)
         function.__globals__.clear()
@@ -194,7 +194,9 @@ def case_reuse():
     addresses = {}
     names = [(f"fresh_{kind}{i}", callee) for i in range(3)
              for kind, callee in (("a", "work"), ("b", "other_work"))]
+    gc.freeze()  # So that collections take little of the time.
     repeat(run_fresh, names[:-1], addresses)
+    gc.unfreeze()
     print("reused", sum(len(names) > 1 for names in addresses.values()))
 
 
