@@ -77,7 +77,9 @@ def churn() -> Iterator[Line]:
     shutil.rmtree("churn")
     checks.require_near(stacks.total(), checks.summary_count(done.stderr, "samples"), 0, "samples")
     checks.require(stacks.total() > CHURN_COUNT, f"only {stacks.total()} samples")
-    checks.require_exact(stacks, targets.DEPTH, 0.5)
+    # Most of so short a life is spent in the dynamic loader.
+    checks.require_exact(stacks, targets.DEPTH, 0.15)
+    checks.require_share(stacks, checks.is_whole, 0.95, "are whole")
     fifth = len(footprints) // 5
     for title, unit, values in zip(("memory", "descriptors"), (" MB", ""), zip(*footprints)):
         yield Line(f"{title} in the last fifth", unit, values[-fifth:], "the second fifth",
