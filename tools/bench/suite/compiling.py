@@ -2,7 +2,7 @@
 import json
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
@@ -58,7 +58,7 @@ def report(samples: int, *flags: str) -> tuple[float, float]:
 def perf_data() -> Iterator[Line]:
     """CPU to turn one `perf.data` of a C++ compile into stacks"""
     _, samples = perf_record()
-    runs = {
+    runs: dict[str, Callable[[], float]] = {
         "symbols": lambda: report(samples, "--no-inline")[0],
         "lines": lambda: report(samples)[0],
         "-j1": lambda: report(samples, "-j1")[1],
