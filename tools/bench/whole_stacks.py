@@ -4,8 +4,8 @@
 Usage: tools/bench/whole_stacks.py [UNSPOOL]
 
 Both sample user time at 999 Hz. perf does not say whether a stack is whole, so one of its stacks
-counts if its outermost frame is at a file's entry point or in clone. perf runs with its
-default copy of the stack (8 KiB) and with its largest.
+counts if its outermost frame is at a file's entry point, in the C library's start-up code or in
+clone. perf runs with its default copy of the stack (8 KiB) and with its largest.
 """
 import re
 import subprocess
@@ -17,6 +17,7 @@ ROOT = Path(__file__).resolve().parents[2]
 WORKLOADS = ROOT / "tests/native/workloads"
 SQL = ("with recursive n(i) as (select 1 union all select i + 1 from n where i < 300000) "
        "select count(distinct printf('%x', i * 7919 % 100003)) from n")
+START_UP = re.compile(r"_*(GI_*)?(start|dl_start_user|libc_start_\w+|clone3?)(@.*)?")
 BUILDS = [
     ["gcc", "-O2", "-D_GNU_SOURCE", "-o", "shapes", f"{WORKLOADS}/shapes.c"],
     ["musl-gcc", "-O2", "-D_GNU_SOURCE", "-o", "musl", f"{WORKLOADS}/shapes.c"],
@@ -71,7 +72,7 @@ def perf_share(folder: str, stack_size: int, command: list[str]) -> float:
                if Path(path).is_file()}
 
     def is_root(offset: str, name: str, path: str) -> bool:
-        return (bool(re.fullmatch(r"_*(GI_*)?(start|dl_start_user|clone3?)", name))
+        return (bool(START_UP.fullmatch(name))
                 or 0 <= int(offset, 16) - entries.get(path, -100) < 64)
 
     return sum(bool(stack) and is_root(*stack[-1]) for stack in stacks) / len(stacks)
