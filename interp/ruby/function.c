@@ -199,6 +199,15 @@ static const struct usp_code *copy_code(const struct usp_ruby *ruby,
 	return code;
 }
 
+// Before 3.3, YJIT makes a frame current while it still has the iseq of an earlier call.
+static bool is_half_built(const struct usp_ruby_layout *layout, const struct iseq *iseq,
+			  const struct method *method)
+{
+	bool defined_in_ruby = (method->definition[0] & 15) == 0; // VM_METHOD_TYPE_ISEQ.
+	return usp_ruby_before(layout, 3, 3) && iseq->type == USP_RUBY_ISEQ_TYPE_METHOD &&
+	       defined_in_ruby && method->definition[USP_RUBY_DEFINITION_BODY / 8] != iseq->addr;
+}
+
 static bool describe_iseq(const struct usp_ruby *ruby, const struct usp_hold *hold, uint64_t addr,
 			  struct usp_ruby_description *description)
 {
@@ -218,6 +227,7 @@ static bool describe_iseq(const struct usp_ruby *ruby, const struct usp_hold *ho
 	if (!in_method)
 		description->method = 0;
 	if (description->method && (!read_method(&noting, description->method, &method) ||
+				    is_half_built(plain.layout, &iseq, &method) ||
 				    !read_owner(ruby, &noting, &method, owner)))
 		return false;
 	description->function = (struct usp_ruby_function){
