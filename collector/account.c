@@ -27,14 +27,16 @@ static void pay(const struct usp_source_context *context, const struct usp_sampl
 
 // With no frames, and marked.
 static void pay_blindly(struct usp_account *account, const struct usp_source_context *context,
-			uint64_t end_ns)
+			enum usp_activity activity, uint64_t end_ns)
 {
 	struct usp_sample blank = { .pid = account->pid, .tid = account->tid };
 	blank.capture_plan = usp_tracker_latest(context->tracker, account->pid);
 	if (!blank.capture_plan)
 		return;
 	usp_tracker_attribute_now(context->tracker, &blank);
-	pay(context, &blank, USP_ACTIVITY_WAITING, &account->waiting_ns, end_ns);
+	pay(context, &blank, activity,
+	    activity == USP_ACTIVITY_WAITING ? &account->waiting_ns : &account->runnable_ns,
+	    end_ns);
 	usp_plan_unref(blank.plan);
 	usp_plan_unref(blank.capture_plan);
 }
@@ -46,7 +48,9 @@ void usp_account_close(struct usp_account *account, const struct usp_source_cont
 	if (account->wait && account->waiting_ns <= small_ns)
 		usp_account_pay_wait(account, context, true, now_ns);
 	else
-		pay_blindly(account, context, now_ns);
+		pay_blindly(account, context, USP_ACTIVITY_WAITING, now_ns);
+	if (account->runnable_ns > small_ns)
+		pay_blindly(account, context, USP_ACTIVITY_RUNNABLE, now_ns);
 	usp_account_set_wait(account, NULL);
 }
 
@@ -62,7 +66,16 @@ void usp_account_pay_wait(struct usp_account *account, const struct usp_source_c
 	if (was_read)
 		pay(context, account->wait, USP_ACTIVITY_WAITING, &account->waiting_ns, end_ns);
 	else if (account->waiting_ns > (int64_t)MAX_OWED_NS)
-		pay_blindly(account, context, end_ns);
+		pay_blindly(account, context, USP_ACTIVITY_WAITING, end_ns);
+}
+
+void usp_account_add_runnable(struct usp_account *account, const struct usp_source_context *context,
+			      int64_t span_ns, uint64_t end_ns)
+{
+	// A thread that runs only in the kernel may give no sample at all.
+	if (account->runnable_ns > (int64_t)MAX_OWED_NS)
+		pay_blindly(account, context, USP_ACTIVITY_RUNNABLE, end_ns);
+	account->runnable_ns += span_ns;
 }
 
 void usp_account_pay_runnable(struct usp_account *account, const struct usp_source_context *context,

@@ -18,6 +18,8 @@ void usp_account_set_wait(struct usp_account *account, struct usp_sample *sample
 // Pays for a wait that lasted until `end_ns`. Without `was_read`, the time stays owed for a while.
 void usp_account_pay_wait(struct usp_account *account, const struct usp_source_context *context,
 			  bool was_read, uint64_t end_ns);
+void usp_account_add_runnable(struct usp_account *account, const struct usp_source_context *context,
+			      int64_t span_ns, uint64_t end_ns);
 // A preempted thread shows no stack, but it stands where it runs: a running sample pays for it.
 void usp_account_pay_runnable(struct usp_account *account, const struct usp_source_context *context,
 			      const struct usp_sample *running);

@@ -8,10 +8,12 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <liburing.h>
+#include <linux/capability.h>
 #include <pthread.h>
 #include <signal.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #define PARANOID "/proc/sys/kernel/perf_event_paranoid"
@@ -259,13 +261,21 @@ static bool try_ptrace(struct usp_diagnosis *diagnosis)
 	return !code;
 }
 
+static bool may_trace_anything(void)
+{
+	struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
+	struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3];
+	return syscall(SYS_capget, &header, sets) == 0 && sets[0].effective >> CAP_SYS_PTRACE & 1;
+}
+
 static void blame_target(struct usp_finding *finding, pid_t pid, const char *memory_path, int code)
 {
 	long owner;
 	struct stat file;
-	if (usp_proc_status(pid, "Uid", &owner) && owner != geteuid() && geteuid() != 0)
+	if (usp_proc_status(pid, "Uid", &owner) && owner != geteuid() && !may_trace_anything())
 		refuse(finding, usp_format("process %d belongs to user %ld", pid, owner),
-		       "run unspool as that user, or as root", "run as that user, or " ADD_PTRACE);
+		       "run unspool as that user, or with CAP_SYS_PTRACE",
+		       "run as that user, or " ADD_PTRACE);
 	else if (stat(memory_path, &file) == 0 && file.st_uid != owner)
 		refuse(finding,
 		       usp_format(
@@ -301,7 +311,8 @@ static void try_attaching(struct usp_diagnosis *diagnosis)
 {
 	struct usp_finding *finding =
 		add(diagnosis, "attaching with -p", "native stacks only, from the kernel's slices");
-	if ((geteuid() == 0 && sysctl_value(YAMA_SCOPE, 0) < 3) || !blame_yama(finding, false))
+	if ((may_trace_anything() && sysctl_value(YAMA_SCOPE, 0) < 3) ||
+	    !blame_yama(finding, false))
 		allow(finding, usp_strdup("your own processes; 'unspool doctor -p PID' tries one"));
 }
 

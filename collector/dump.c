@@ -14,6 +14,8 @@ enum {
 struct dump {
 	struct usp_tracker *tracker;
 	struct usp_inspector inspector;
+	struct usp_pipeline *pipeline;
+	struct usp_error *error;
 	pid_t pid, tid;
 	struct usp_sample *sample; // The best of the current thread so far.
 };
@@ -41,7 +43,10 @@ static void inspect(struct dump *dump)
 	for (int try = 0; try < MAX_TRIES; try++) {
 		if (!usp_inspector_interrupt(&dump->inspector, dump->pid, dump->tid))
 			return;
-		usp_inspector_await(&dump->inspector, STOP_PATIENCE_NS, take_stop, dump);
+		uint64_t deadline_ns = usp_now_ns() + STOP_PATIENCE_NS;
+		while (usp_tracer_awaits(&dump->inspector.tracer, dump->tid) &&
+		       usp_now_ns() < deadline_ns)
+			usp_inspector_await(&dump->inspector, USP_MS, take_stop, dump);
 		if (!dump->sample || dump->sample->activity == USP_ACTIVITY_WAITING ||
 		    !usp_capture_in_doubt(dump->sample))
 			return;
@@ -63,7 +68,7 @@ static struct usp_sample *blank_sample(const struct dump *dump, const struct usp
 	return sample;
 }
 
-static struct usp_error *inspect_threads(struct dump *dump, struct usp_pipeline *pipeline)
+static struct usp_error *inspect_threads(struct dump *dump)
 {
 	USP_CLEANUP(usp_ids_deinit) struct usp_ids tids = { 0 };
 	if (!usp_tracker_scan(dump->tracker, dump->pid, usp_now_ns()))
@@ -79,12 +84,30 @@ static struct usp_error *inspect_threads(struct dump *dump, struct usp_pipeline 
 		any_seen |= dump->sample != NULL;
 		struct usp_sample *sample = dump->sample ? dump->sample : blank_sample(dump, &stat);
 		sample->count = sample->weight = 1;
-		usp_pipeline_submit(pipeline, sample);
+		usp_pipeline_submit(dump->pipeline, sample);
 	}
 	return any_seen ? NULL
 			: usp_error_format("cannot read any thread of process %d; 'unspool doctor "
 					   "-p %d' tells why",
 					   dump->pid, dump->pid);
+}
+
+static void *trace(void *argument)
+{
+	struct dump *dump = argument;
+	dump->error = inspect_threads(dump);
+	return NULL;
+}
+
+// The tracer is a thread of its own, because only its end lets go of one that never stopped.
+static struct usp_error *run_tracer(struct dump *dump)
+{
+	pthread_t thread;
+	int code = pthread_create(&thread, NULL, trace, dump);
+	if (code)
+		return usp_error_os(code, "cannot start a thread");
+	pthread_join(thread, NULL);
+	return dump->error;
 }
 
 struct usp_error *usp_dump_process(pid_t pid, const struct usp_profile_settings *wanted,
@@ -95,19 +118,18 @@ struct usp_error *usp_dump_process(pid_t pid, const struct usp_profile_settings 
 	settings.value_unit = "count";
 	settings.wall = true;
 	struct dump dump = { .tracker = usp_tracker_create(&settings.search), .pid = pid };
-	struct usp_pipeline *pipeline = NULL;
 	struct usp_error *error =
 		usp_inspector_init(&dump.inspector, &settings.stacks, dump.tracker, -1, 0);
 	dump.inspector.reads_mappings = true;
-	if (!error && !(error = usp_pipeline_create(&settings, 1, 0, &pipeline)) &&
-	    !(error = inspect_threads(&dump, pipeline))) {
+	if (!error && !(error = usp_pipeline_create(&settings, 1, 0, &dump.pipeline)) &&
+	    !(error = run_tracer(&dump))) {
 		struct usp_symbolizer *symbolizer = usp_symbolizer_create(
 			settings.search.debug_dirs, settings.search.debug_dir_count);
-		error = usp_tally_export(usp_pipeline_drain(pipeline), symbolizer, USP_DETAIL_LINES,
-					 ret);
+		error = usp_tally_export(usp_pipeline_drain(dump.pipeline), symbolizer,
+					 USP_DETAIL_LINES, ret);
 		usp_symbolizer_destroy(symbolizer);
 	}
-	usp_pipeline_destroy(pipeline);
+	usp_pipeline_destroy(dump.pipeline);
 	usp_inspector_deinit(&dump.inspector);
 	usp_tracker_destroy(dump.tracker);
 	return error;

@@ -51,12 +51,14 @@ struct usp_process *usp_roster_publish(struct usp_roster *roster, struct usp_pla
 	process->latest = plan;
 	pthread_mutex_unlock(&roster->lock);
 
-	if (old && old->image != plan->image)
+	if (old && old->image != plan->image) {
 		end_image(old);
+		process->start_ticks = process->stack_addr = 0;
+	}
 	if (old)
 		old->superseded = true;
 	usp_plan_unref(old);
-	process->start_ticks = process->stack_addr = process->mappings_hash = 0;
+	process->mappings_hash = 0;
 	*usp_vector_add(&roster->updates.changes) = (struct usp_roster_change){
 		.time_ns = time_ns, .pid = pid, .plan = usp_plan_ref(plan)
 	};

@@ -150,6 +150,18 @@ static void apply_fork(struct usp_tracker *tracker, const struct usp_record *rec
 	usp_roster_name_thread(roster, record->pid, record->tid, name, record->time_ns);
 }
 
+// The kernel takes a process's events away when an exec raises its privilege or hides its file.
+static void explain_false_exit(const struct usp_tracker *tracker, const struct usp_record *record)
+{
+	struct usp_proc_stat stat;
+	if (!tracker->offline && record->pid == record->tid &&
+	    usp_proc_stat(record->pid, record->pid, &stat) && !usp_proc_is_dead(&stat) &&
+	    !stat.stack_addr)
+		usp_notice(
+			"a process has started a program that is setuid or unreadable; the kernel "
+			"allows no samples of that, or of its children");
+}
+
 void usp_tracker_apply(struct usp_tracker *tracker, const struct usp_record *record)
 {
 	switch (record->type) {
@@ -168,6 +180,7 @@ void usp_tracker_apply(struct usp_tracker *tracker, const struct usp_record *rec
 		apply_fork(tracker, record);
 		break;
 	case PERF_RECORD_EXIT:
+		explain_false_exit(tracker, record);
 		usp_tracker_note_exit(tracker, record->tid, record->time_ns);
 		break;
 	default:

@@ -1,8 +1,10 @@
 #include "launch.h"
 
 #include "base/feature.h"
+#include "target/proc.h"
 
 #include <errno.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -41,6 +43,9 @@ struct usp_error *usp_launch_init(struct usp_launch *launch, char **argv)
 		launch->pid = 0;
 		return usp_error_os(code, "cannot start %s", argv[0]);
 	}
+	long yama_scope;
+	if (usp_proc_number("/proc/sys/kernel/yama/ptrace_scope", &yama_scope) && yama_scope == 1)
+		prctl(PR_SET_CHILD_SUBREAPER, 1);
 #ifdef SYS_pidfd_open
 	if (!usp_feature_disabled("pidfd"))
 		launch->exit_fd = (int)syscall(SYS_pidfd_open, launch->pid, 0);
@@ -71,13 +76,27 @@ int usp_launch_release(struct usp_launch *launch)
 	return code;
 }
 
+// A stop under our own ptrace shows in a wait too, and is left for the tracer.
+static bool is_end(const siginfo_t *info)
+{
+	return info->si_pid && info->si_code != CLD_TRAPPED && info->si_code != CLD_STOPPED;
+}
+
 bool usp_launch_ended(const struct usp_launch *launch)
 {
-	// A stop under our own ptrace shows here too, and is left for the tracer.
 	siginfo_t info = { 0 };
 	if (waitid(P_PID, launch->pid, &info, WEXITED | WNOHANG | WNOWAIT) != 0)
 		return errno == ECHILD;
-	return info.si_pid && info.si_code != CLD_TRAPPED && info.si_code != CLD_STOPPED;
+	return is_end(&info);
+}
+
+void usp_launch_reap_orphans(const struct usp_launch *launch)
+{
+	const int flags = WEXITED | WNOHANG | __WNOTHREAD;
+	for (siginfo_t info = { 0 }; waitid(P_ALL, 0, &info, flags | WNOWAIT) == 0 &&
+				     is_end(&info) && info.si_pid != launch->pid;
+	     info.si_pid = 0)
+		waitid(P_PID, info.si_pid, &info, flags);
 }
 
 int usp_launch_status(struct usp_launch *launch)

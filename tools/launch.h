@@ -19,5 +19,7 @@ void usp_launch_deinit(struct usp_launch *launch);
 int usp_launch_release(struct usp_launch *launch);
 // Whether it has ended. It stays in /proc until usp_launch_status.
 bool usp_launch_ended(const struct usp_launch *launch);
+// Where we must stay their ancestor to read them, its orphans become our children.
+void usp_launch_reap_orphans(const struct usp_launch *launch);
 // Waits for its end, and returns its exit status as a shell would.
 int usp_launch_status(struct usp_launch *launch);

@@ -51,6 +51,10 @@ static struct usp_error *catch_signals(struct recording *recording)
 		    old.sa_handler != SIG_IGN)
 			sigaddset(&signals, endings[i]);
 	}
+	// These are meant for the command, and must not end its recording.
+	static const int relayed[] = { SIGQUIT, SIGUSR1, SIGUSR2, SIGALRM };
+	for (size_t i = 0; recording->options.command && i < USP_COUNT(relayed); i++)
+		sigaddset(&signals, relayed[i]);
 	recording->signal_fd = signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
 	if (recording->signal_fd < 0)
 		return usp_error_os(errno, "cannot watch for signals");
@@ -60,7 +64,7 @@ static struct usp_error *catch_signals(struct recording *recording)
 	return NULL;
 }
 
-// Sleeps until the deadline, the command's end or a signal. Returns whether a signal came.
+// Sleeps until the deadline, the command's end or a signal. Returns whether one says to stop.
 static bool pause_until(struct recording *recording, uint64_t deadline_ns)
 {
 	bool watches_command = recording->launch.pid && !recording->target_end_ns;
@@ -73,15 +77,25 @@ static bool pause_until(struct recording *recording, uint64_t deadline_ns)
 	const struct timespec timeout = usp_timespec(
 		USP_MIN(span_ns, must_look ? LOOK_PERIOD_WITHOUT_PIDFD_NS : LOOK_PERIOD_NS));
 	ppoll(fds, USP_COUNT(fds), &timeout, NULL);
+	if (recording->launch.pid)
+		usp_launch_reap_orphans(&recording->launch);
 	if (watches_command && usp_launch_ended(&recording->launch))
 		recording->busy_ns = recording->target_end_ns = usp_now_ns();
 
 	struct signalfd_siginfo info;
 	if (read(recording->signal_fd, &info, sizeof(info)) != sizeof(info))
 		return false;
-	// The terminal has sent its own signal to the command already.
-	recording->signal_to_forward = info.ssi_code == SI_KERNEL ? 0 : (int)info.ssi_signo;
-	return true;
+	// A terminal signals the command too, except for a hang-up, which only a session's leader
+	// gets.
+	int number = (int)info.ssi_signo;
+	bool is_shared = info.ssi_code == SI_KERNEL && (number != SIGHUP || getsid(0) != getpid());
+	if (number == SIGINT || number == SIGTERM || number == SIGHUP) {
+		recording->signal_to_forward = is_shared ? 0 : number;
+		return true;
+	}
+	if (!is_shared)
+		kill(recording->launch.pid, number);
+	return false;
 }
 
 static void save(struct recording *recording, bool checkpoint)
@@ -158,11 +172,24 @@ static void watch(struct recording *recording)
 	}
 }
 
+// Before the frames are named, which may take longer than a scheduler gives a job to end.
+static void forward_signal(struct recording *recording)
+{
+	uint64_t due_ns = usp_now_ns() + FORWARD_DELAY_NS;
+	int number = recording->launch.pid ? recording->signal_to_forward : 0;
+	while (number && !recording->target_end_ns && usp_now_ns() < due_ns)
+		pause_until(recording, due_ns);
+	if (number && !recording->target_end_ns)
+		kill(recording->launch.pid, number);
+	recording->signal_to_forward = 0;
+}
+
 static void conclude(struct recording *recording)
 {
 	USP_CLEANUP(usp_profile_destroyp) struct usp_profile *profile = NULL;
 	USP_CLEANUP(usp_buffer_deinit) struct usp_buffer written = { 0 };
 	usp_session_stop(recording->session);
+	forward_signal(recording);
 	usp_status("unspool: naming the frames");
 	struct usp_error *error =
 		usp_session_profile(recording->session, USP_DETAIL_LINES, true, &profile);
@@ -176,20 +203,14 @@ static void conclude(struct recording *recording)
 
 static int wait_for_command(struct recording *recording)
 {
-	uint64_t forward_ns = usp_now_ns() + FORWARD_DELAY_NS;
-	bool announced = false;
+	uint64_t announce_ns = usp_now_ns() + FORWARD_DELAY_NS;
 	while (!usp_launch_ended(&recording->launch)) {
-		if (usp_now_ns() < forward_ns) {
-			pause_until(recording, forward_ns);
+		if (pause_until(recording, announce_ns))
+			forward_signal(recording);
+		if (usp_now_ns() < announce_ns || recording->target_end_ns)
 			continue;
-		}
-		if (recording->signal_to_forward)
-			kill(recording->launch.pid, recording->signal_to_forward);
-		else if (!announced)
-			usp_say("the recording is over; waiting for the command to end");
-		announced = true;
-		recording->signal_to_forward = 0;
-		pause_until(recording, UINT64_MAX);
+		usp_say("the recording is over; waiting for the command to end");
+		announce_ns = UINT64_MAX;
 	}
 	return usp_launch_status(&recording->launch);
 }

@@ -18,6 +18,7 @@ enum {
 #define RETAKE_TICK_NS (2 * USP_MS)
 #define PURSUIT_TICK_NS (200 * USP_US)
 #define MIN_WALL_TICK_NS (500 * USP_US)
+#define CPU_CHECK_PERIOD_NS (2 * USP_SECOND)
 #define LAST_STOPS_NS (20 * USP_MS)
 
 struct perf_source {
@@ -29,7 +30,7 @@ struct perf_source {
 	int stop_fd;
 	struct usp_sideband sideband;
 	struct usp_order order;
-	uint64_t tick_ns, next_tick_ns, next_batch_ns;
+	uint64_t tick_ns, next_tick_ns, next_batch_ns, next_cpu_check_ns;
 	bool wall, strict;
 	// In use with either.
 	struct usp_inspector inspector;
@@ -104,6 +105,24 @@ static bool any_reader_is_urgent(const struct perf_source *perf)
 	return false;
 }
 
+// On a CPU without our events the target runs unseen, and no hold can be proved.
+static void check_cpus(struct perf_source *perf, uint64_t now_ns)
+{
+	USP_CLEANUP(usp_ids_deinit) struct usp_ids cpus = { 0 };
+	pid_t pid = perf->context->options->pid;
+	size_t covered = 0;
+	perf->next_cpu_check_ns = now_ns + CPU_CHECK_PERIOD_NS;
+	usp_proc_cpus(pid, &cpus);
+	usp_vector_each (cpu, &cpus)
+		for (size_t i = 0; i < perf->events.cpu_count; i++)
+			covered += perf->events.cpus[i].cpu == *cpu;
+	if (covered == cpus.count || (pid && !usp_proc_is_alive(pid)))
+		return;
+	usp_notice("the target has been given CPUs that it did not have at the start; it is not "
+		   "sampled there, and no sample can be verified; start the recording again");
+	perf->order.blind_until_ns = perf->next_cpu_check_ns + CPU_CHECK_PERIOD_NS;
+}
+
 static uint64_t step(struct usp_source *source)
 {
 	struct perf_source *perf = perf_of(source);
@@ -116,6 +135,8 @@ static uint64_t step(struct usp_source *source)
 		pass_on(perf, now_ns);
 	if (!is_due)
 		return perf->next_tick_ns;
+	if (now_ns >= perf->next_cpu_check_ns)
+		check_cpus(perf, now_ns);
 	usp_waits_read(&perf->waits);
 	bool pursuing = usp_retakes_pursue(&perf->retakes);
 	perf->next_tick_ns = now_ns + (pursuing ? PURSUIT_TICK_NS : perf->tick_ns);

@@ -35,7 +35,7 @@ static bool book(struct usp_waits *waits, struct thread *thread, uint64_t time_n
 	int64_t span_ns = (int64_t)(time_ns - USP_MIN(time_ns, thread->since_ns));
 	thread->since_ns += span_ns;
 	if (thread->activity == USP_ACTIVITY_RUNNABLE)
-		account->runnable_ns += span_ns;
+		usp_account_add_runnable(account, waits->context, span_ns, time_ns);
 	if (thread->activity != USP_ACTIVITY_WAITING)
 		return false;
 	bool was_read = thread->is_read && account->wait->time_ns <= time_ns;

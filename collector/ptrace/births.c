@@ -25,12 +25,13 @@ static bool is_ours(pid_t pid, const struct usp_map *known, const struct usp_ids
 	return usp_map_find(known, pid);
 }
 
-static void consider(pid_t pid, const struct usp_map *known, struct usp_ids *found)
+static void consider(const struct usp_births *births, pid_t pid, const struct usp_map *known,
+		     struct usp_ids *found)
 {
 	long leader, parent;
 	if (pid != getpid() && !usp_map_find(known, pid) && usp_proc_status(pid, "PPid", &parent) &&
-	    is_ours((pid_t)parent, known, found) && usp_proc_status(pid, "Tgid", &leader) &&
-	    leader == pid)
+	    ((parent && parent == births->adopter) || is_ours((pid_t)parent, known, found)) &&
+	    usp_proc_status(pid, "Tgid", &leader) && leader == pid)
 		*usp_vector_add(found) = pid;
 }
 
@@ -44,14 +45,14 @@ void usp_births_find(struct usp_births *births, const struct usp_map *known, str
 	if (start_ns < births->next_search_ns && last + 1 >= first &&
 	    last - first < MAX_PIDS_TO_TRY) {
 		for (long pid = first; pid <= last; pid++)
-			consider((pid_t)pid, known, pids);
+			consider(births, (pid_t)pid, known, pids);
 		return;
 	}
 	births->earlier_pid = last;
 	USP_CLEANUP(usp_ids_deinit) struct usp_ids all = { 0 };
 	usp_proc_all(&all);
 	usp_vector_each (pid, &all)
-		consider(*pid, known, pids);
+		consider(births, *pid, known, pids);
 	uint64_t end_ns = usp_now_ns();
 	births->next_search_ns =
 		end_ns + USP_MAX(SEARCH_PERIOD_NS, (end_ns - start_ns) * SEARCH_REST_FACTOR);

@@ -8,6 +8,7 @@
 struct usp_births {
 	long last_pid, earlier_pid; // The newest in our pid namespace at the last two looks.
 	uint64_t next_search_ns;
+	pid_t adopter; // The parent of the set's orphans, or 0.
 };
 
 // Appends each process that is not a key of `known`, but whose parent is, or is appended before it.

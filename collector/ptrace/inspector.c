@@ -5,6 +5,17 @@
 #include <errno.h>
 #include <poll.h>
 
+#define SLOW_MAPS_NS (300 * USP_US)
+// How long a reading that was made just before a stop still serves for it.
+#define FRESH_MAPS_NS (2 * USP_MS)
+enum {
+	MAPS_REST_FACTOR = 4
+};
+
+struct map_reading {
+	uint64_t faults, end_ns, cost_ns;
+};
+
 struct woken_thread {
 	struct usp_regs regs;
 	uint64_t runs;
@@ -28,7 +39,9 @@ void usp_inspector_deinit(struct usp_inspector *inspector)
 	usp_map_each (entry, &inspector->woken)
 		free(entry->pointer);
 	usp_map_deinit(&inspector->woken);
-	usp_map_deinit(&inspector->faults_of_process);
+	usp_map_each (entry, &inspector->map_readings)
+		free(entry->pointer);
+	usp_map_deinit(&inspector->map_readings);
 }
 
 static void forget_registers(struct usp_inspector *inspector, pid_t tid)
@@ -40,7 +53,8 @@ static void forget_registers(struct usp_inspector *inspector, pid_t tid)
 void usp_inspector_forget(struct usp_inspector *inspector, pid_t tid)
 {
 	forget_registers(inspector, tid);
-	usp_map_remove(&inspector->faults_of_process, tid);
+	free(usp_map_pointer(&inspector->map_readings, tid));
+	usp_map_remove(&inspector->map_readings, tid);
 }
 
 static bool refresh_mappings(struct usp_inspector *inspector, pid_t pid, pid_t tid)
@@ -50,25 +64,36 @@ static bool refresh_mappings(struct usp_inspector *inspector, pid_t pid, pid_t t
 		return true;
 	if (!usp_proc_stat(pid, 0, &stat))
 		return false;
-	struct usp_map_entry *known = usp_map_put(&inspector->faults_of_process, pid);
-	if (known->number == stat.faults + 1)
+	struct usp_map_entry *entry = usp_map_put(&inspector->map_readings, pid);
+	if (!entry->pointer)
+		entry->pointer = usp_zalloc(1, sizeof(struct map_reading));
+	struct map_reading *last = entry->pointer;
+	if (last->end_ns && last->faults == stat.faults)
 		return true;
-	known->number = stat.faults + 1;
-	return usp_tracker_scan_mappings(inspector->tracker, pid, tid, usp_now_ns());
+	uint64_t cpu_ns = usp_clock_ns(CLOCK_THREAD_CPUTIME_ID);
+	bool found = usp_tracker_scan_mappings(inspector->tracker, pid, tid, usp_now_ns());
+	*last = (struct map_reading){ stat.faults, usp_now_ns(),
+				      usp_clock_ns(CLOCK_THREAD_CPUTIME_ID) - cpu_ns };
+	return found;
 }
 
-static struct usp_sample *capture(struct usp_inspector *inspector, struct usp_sample *draft,
+// The last reading of maps that are too long to read while a thread is stopped, or NULL.
+static const struct map_reading *slow_reading(const struct usp_inspector *inspector, pid_t pid)
+{
+	const struct map_reading *last = usp_map_pointer(&inspector->map_readings, pid);
+	return last && last->cost_ns > SLOW_MAPS_NS ? last : NULL;
+}
+
+static struct usp_sample *capture(struct usp_inspector *inspector, struct usp_sample draft,
 				  const struct usp_step_hook *last_resort)
 {
-	draft->arch = usp_arch_host();
-	draft->time_ns = usp_now_ns();
-	draft->held = true;
-	if (!refresh_mappings(inspector, draft->pid, draft->tid))
+	draft.arch = usp_arch_host();
+	draft.time_ns = usp_now_ns();
+	draft.held = true;
+	usp_capture_still(inspector->capturer, &draft, last_resort);
+	if (!draft.capture_plan)
 		return NULL;
-	usp_capture_still(inspector->capturer, draft, last_resort);
-	if (!draft->capture_plan)
-		return NULL;
-	struct usp_sample *sample = usp_sample_create(draft);
+	struct usp_sample *sample = usp_sample_create(&draft);
 	usp_tracker_attribute_now(inspector->tracker, sample);
 	return sample;
 }
@@ -125,10 +150,10 @@ struct usp_sample *usp_inspect_blocked(struct usp_inspector *inspector, pid_t pi
 	struct usp_proc_times before, after;
 	*wants_stop_ret = false;
 	if (usp_tracer_awaits(&inspector->tracer, tid) || !usp_proc_times(pid, tid, &before) ||
-	    !read_blocked_regs(pid, tid, &draft.regs))
+	    !read_blocked_regs(pid, tid, &draft.regs) || !refresh_mappings(inspector, pid, tid))
 		return NULL;
 	bool recalled = recall_registers(inspector, tid, before.runs, &draft.regs);
-	struct usp_sample *sample = capture(inspector, &draft, NULL);
+	struct usp_sample *sample = capture(inspector, draft, NULL);
 	if (!usp_proc_times(pid, tid, &after) || after.runs != before.runs) {
 		usp_sample_destroy(sample);
 		return NULL;
@@ -158,12 +183,23 @@ struct usp_sample *usp_inspect_stopped(struct usp_inspector *inspector,
 	};
 	const struct usp_step_hook libunwind =
 		usp_second_opinion_hook(&inspector->opinion, thread->tid);
-	return capture(inspector, &draft, &libunwind);
+	const struct map_reading *reading = slow_reading(inspector, thread->pid);
+	if (reading && usp_now_ns() < reading->end_ns + FRESH_MAPS_NS) {
+		struct usp_sample *sample = capture(inspector, draft, &libunwind);
+		if (!sample || sample->walk.stop != USP_STOP_UNMAPPED)
+			return sample;
+		usp_sample_destroy(sample);
+	}
+	if (!refresh_mappings(inspector, thread->pid, thread->tid))
+		return NULL;
+	return capture(inspector, draft, &libunwind);
 }
 
 bool usp_inspector_interrupt(struct usp_inspector *inspector, pid_t pid, pid_t tid)
 {
 	struct usp_proc_stat stat;
+	if (slow_reading(inspector, pid) && !usp_tracer_awaits(&inspector->tracer, tid))
+		refresh_mappings(inspector, pid, tid);
 	int code = usp_tracer_interrupt(&inspector->tracer, pid, tid);
 	// The kernel also refuses a thread that is ending.
 	if (code && code != ESRCH && usp_proc_stat(pid, tid, &stat) && !usp_proc_is_dead(&stat) &&
@@ -171,6 +207,12 @@ bool usp_inspector_interrupt(struct usp_inspector *inspector, pid_t pid, pid_t t
 		usp_notice("cannot stop a thread with ptrace, which is refused or in use by a "
 			   "debugger; some stacks are missing or marked ('unspool doctor -p PID')");
 	return !code;
+}
+
+bool usp_inspector_needs_rest(const struct usp_inspector *inspector, pid_t pid)
+{
+	const struct map_reading *reading = slow_reading(inspector, pid);
+	return reading && usp_now_ns() < reading->end_ns + reading->cost_ns * MAPS_REST_FACTOR;
 }
 
 void usp_inspector_await(struct usp_inspector *inspector, uint64_t span_ns,

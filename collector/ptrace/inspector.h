@@ -14,7 +14,7 @@ struct usp_inspector {
 	// With no perf records to tell of new mappings, they are read again whenever the process
 	// has had a page fault, without which no new code can run.
 	bool reads_mappings;
-	struct usp_map faults_of_process;
+	struct usp_map map_readings; // By pid.
 	struct usp_map woken; // For each tid, the registers at the stop that we woke it for.
 };
 
@@ -34,6 +34,8 @@ struct usp_sample *usp_inspect_blocked(struct usp_inspector *inspector, pid_t pi
 struct usp_sample *usp_inspect_stopped(struct usp_inspector *inspector,
 				       const struct usp_stopped_thread *thread);
 
+// Whether the process's maps are so costly to read that a sample had better wait.
+bool usp_inspector_needs_rest(const struct usp_inspector *inspector, pid_t pid);
 // Asks for a stop. False, with a notice unless the thread is gone, if that is not allowed.
 bool usp_inspector_interrupt(struct usp_inspector *inspector, pid_t pid, pid_t tid);
 // Waits up to `span_ns` for all the stops that were asked for, and visits them.

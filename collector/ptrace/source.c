@@ -4,6 +4,8 @@
 #include "base/clock.h"
 #include "births.h"
 
+#include <sys/prctl.h>
+
 // A thread that has not run for this long is left alone until its process's clock gives it away.
 #define IDLE_AFTER_NS (200 * USP_MS)
 #define BATCH_PERIOD_NS (30 * USP_MS)
@@ -65,7 +67,7 @@ static bool book(struct ptrace_source *sampler, struct process *process, struct 
 	process->explained_ns += cpu_ns;
 	if (sampler->wall) {
 		struct usp_account *account = &thread->account;
-		account->runnable_ns += runnable_ns;
+		usp_account_add_runnable(account, sampler->context, runnable_ns, now_ns);
 		account->waiting_ns += (int64_t)(now_ns - thread->looked_ns) - cpu_ns - runnable_ns;
 		if (thread->is_read || !thread->wants_stop)
 			usp_account_pay_wait(account, sampler->context, thread->is_read, now_ns);
@@ -247,6 +249,8 @@ static void look_at_active(struct ptrace_source *sampler, struct process *proces
 // Returns false if the process has ended.
 static bool watch(struct ptrace_source *sampler, struct process *process)
 {
+	if (usp_inspector_needs_rest(&sampler->inspector, process->pid))
+		return true;
 	// The clock is read first, so that whatever it counts a look after it must have seen.
 	uint64_t clock_ns = usp_clock_ns(process->clock);
 	look_at_active(sampler, process);
@@ -392,6 +396,9 @@ static struct usp_error *start(struct ptrace_source *sampler)
 	sampler->awaits_exec = options->target == USP_TARGET_COMMAND;
 	if (sampler->awaits_exec) {
 		usp_proc_stat(options->pid, 0, &sampler->before_exec);
+		// A daemon's parent is often gone before a tick could see whose child it was.
+		prctl(PR_SET_CHILD_SUBREAPER, 1);
+		sampler->births.adopter = getpid();
 		return NULL;
 	}
 	USP_CLEANUP(usp_ids_deinit) struct usp_ids pids = { 0 };

@@ -1,11 +1,11 @@
 #include "tracer.h"
 
+#include "base/clock.h"
 #include "base/feature.h"
 #include "target/proc.h"
 
 #include <elf.h>
 #include <errno.h>
-#include <pthread.h>
 #include <signal.h>
 #include <sys/ptrace.h>
 #include <sys/signalfd.h>
@@ -13,6 +13,8 @@
 #include <sys/uio.h>
 #include <sys/user.h>
 #include <sys/wait.h>
+
+#define REAP_PERIOD_NS (20 * USP_MS)
 
 struct usp_error *usp_tracer_init(struct usp_tracer *tracer, pid_t child)
 {
@@ -22,13 +24,58 @@ struct usp_error *usp_tracer_init(struct usp_tracer *tracer, pid_t child)
 	*tracer = (struct usp_tracer){ .signal_fd =
 					       signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK),
 				       .child = child };
+	pthread_mutex_init(&tracer->lock, NULL);
+	pthread_cond_init(&tracer->ending, NULL);
 	return tracer->signal_fd < 0 ? usp_error_os(errno, "cannot watch for SIGCHLD") : NULL;
 }
 
 void usp_tracer_deinit(struct usp_tracer *tracer)
 {
+	pthread_mutex_lock(&tracer->lock);
+	tracer->is_ending = true;
+	pthread_mutex_unlock(&tracer->lock);
+	pthread_cond_signal(&tracer->ending);
+	if (tracer->has_reaper)
+		pthread_join(tracer->reaper, NULL);
+	pthread_cond_destroy(&tracer->ending);
+	pthread_mutex_destroy(&tracer->lock);
 	usp_closep(&tracer->signal_fd);
 	usp_map_deinit(&tracer->pending);
+}
+
+static bool is_end(const siginfo_t *info)
+{
+	return info->si_pid && info->si_code != CLD_TRAPPED && info->si_code != CLD_STOPPED;
+}
+
+// An exec waits for the threads that it killed to be reaped, and holds a lock meanwhile for which
+// the tracing thread may be waiting, in its next PTRACE_SEIZE. So another thread reaps them too.
+static void *reap(void *argument)
+{
+	struct usp_tracer *tracer = argument;
+	pthread_setname_np(pthread_self(), "usp-reaper");
+	pthread_mutex_lock(&tracer->lock);
+	while (!tracer->is_ending) {
+		const struct timespec due =
+			usp_timespec(usp_clock_ns(CLOCK_REALTIME) + REAP_PERIOD_NS);
+		pthread_cond_timedwait(&tracer->ending, &tracer->lock, &due);
+		usp_map_each (entry, &tracer->pending) {
+			const int flags = WEXITED | WNOHANG | __WALL;
+			siginfo_t info = { 0 };
+			if (entry->key != entry->number &&
+			    waitid(P_PID, entry->key, &info, flags | WNOWAIT) == 0 && is_end(&info))
+				waitid(P_PID, entry->key, &info, flags);
+		}
+	}
+	pthread_mutex_unlock(&tracer->lock);
+	return NULL;
+}
+
+static void expect(struct usp_tracer *tracer, pid_t pid, pid_t tid)
+{
+	pthread_mutex_lock(&tracer->lock);
+	usp_map_put(&tracer->pending, tid)->number = pid;
+	pthread_mutex_unlock(&tracer->lock);
 }
 
 static int seize(pid_t tid)
@@ -74,12 +121,13 @@ int usp_tracer_interrupt(struct usp_tracer *tracer, pid_t pid, pid_t tid)
 {
 	if (usp_tracer_awaits(tracer, tid))
 		return 0;
-	int code = seize(tid);
-	if (code)
+	int code = tracer->has_reaper ? 0 : pthread_create(&tracer->reaper, NULL, reap, tracer);
+	tracer->has_reaper = !code;
+	if (code || (code = seize(tid)))
 		return code;
 	// If this fails the thread is ending, which usp_tracer_poll will hear of.
 	ptrace(PTRACE_INTERRUPT, tid, NULL, NULL);
-	usp_map_put(&tracer->pending, tid)->number = pid;
+	expect(tracer, pid, tid);
 	return 0;
 }
 
@@ -165,13 +213,13 @@ static bool settle(struct usp_tracer *tracer, struct usp_stopped_thread *thread,
 	if (peek(thread->tid, &info) != 0) {
 		// An exec gives the thread its leader's id, under which it will stop.
 		if (thread->tid != thread->pid && peek(thread->pid, &info) == 0) {
-			usp_map_put(&tracer->pending, thread->pid)->number = thread->pid;
+			expect(tracer, thread->pid, thread->pid);
 			kill(getpid(), SIGCHLD); // It may have stopped already.
 		}
 		thread->ended = true;
 	} else if (!info.si_pid) {
 		return false;
-	} else if (info.si_code != CLD_TRAPPED && info.si_code != CLD_STOPPED) {
+	} else if (is_end(&info)) {
 		// Its parent hears of the end only once we have.
 		if (thread->tid != tracer->child)
 			waitid(P_PID, thread->tid, &info, WEXITED | WNOHANG | __WALL);
@@ -201,7 +249,10 @@ void usp_tracer_poll(struct usp_tracer *tracer,
 		struct usp_stopped_thread thread = {
 			.pid = (pid_t)usp_map_find(&tracer->pending, *tid)->number, .tid = *tid
 		};
-		if (settle(tracer, &thread, visit, context))
-			usp_map_remove(&tracer->pending, *tid);
+		if (!settle(tracer, &thread, visit, context))
+			continue;
+		pthread_mutex_lock(&tracer->lock);
+		usp_map_remove(&tracer->pending, *tid);
+		pthread_mutex_unlock(&tracer->lock);
 	}
 }

@@ -7,6 +7,7 @@
 #include "base/map.h"
 #include "unwind/arch.h"
 
+#include <pthread.h>
 #include <sys/types.h>
 
 struct usp_stopped_thread {
@@ -21,7 +22,11 @@ struct usp_stopped_thread {
 struct usp_tracer {
 	int signal_fd; // Readable when a thread may have stopped.
 	pid_t child; // Whose exit status is not ours to collect, or 0.
-	struct usp_map pending; // Each tid's pid.
+	struct usp_map pending; // Each tid's pid. Changed under the lock, for the reaper's sake.
+	pthread_mutex_t lock;
+	pthread_cond_t ending;
+	pthread_t reaper;
+	bool has_reaper, is_ending;
 };
 
 // SIGCHLD must be blocked in every thread.

@@ -122,3 +122,17 @@ def test_a_name_cannot_steer_the_terminal(box):
     program = box.cc("record/workloads/busy.c", "-s", output="a\x1b[2Jb")
     recording = box.record(program, "burn", 0.1)
     assert "a?[2Jb+0x" in recording.stderr and "\x1b" not in recording.stderr
+
+
+def test_other_signals_are_passed_on(box):
+    unspool = box.start(box.unspool, "record", "-o", "x.folded", "--", "sh", "-c",
+                        "trap 'exit 7' USR1; echo; while :; do :; done")
+    unspool.stdout.readline()
+    unspool.send_signal(signal.SIGUSR1)
+    assert unspool.wait() == 7 and (box.path / "x.folded").exists()
+
+
+def test_a_program_that_hides_from_sampling_is_named(box):
+    program = box.cc("record/workloads/busy.c")
+    program.chmod(0o111)
+    assert "setuid or unreadable" in box.record("env", program, "burn", 0.5).stderr

@@ -78,3 +78,31 @@ def test_libunwind_goes_on_where_our_unwinder_stops(box):
     box.record(program).stacks.under("mended").require(lambda stack: not stack.whole, 1)
     stacks = box.record(program, env=live.SAMPLERS["ptrace"][1]).stacks.under("mended")
     stacks.require(lambda stack: stack.whole and stack.names[-2:] == ("main", "mended"), 1)
+
+
+EXECS = """
+import os, sys, threading, zlib
+def churn():
+    while True:
+        zlib.compress(bytes(1_000_000))
+for _ in range(6):
+    threading.Thread(target=churn, daemon=True).start()
+zlib.compress(bytes(3_000_000))
+if int(sys.argv[1]):
+    os.execv(sys.executable, [*sys.orig_argv[:-1], str(int(sys.argv[1]) - 1)])
+os._exit(7)
+"""
+
+
+def test_an_exec_among_threads_that_are_being_stopped(box):
+    stacks = box.record(PYTHON, "-Sc", EXECS, 15, flags=["-F", 4999], status=7,
+                        env=live.SAMPLERS["ptrace"][1]).stacks
+    assert stacks.under("churn", "deflate")
+
+
+def test_an_exec_and_a_daemon_are_followed(box, busy):
+    script = f"i=0; while [ $i -lt 30000 ]; do i=$((i + 1)); done; exec {busy} burn 0.3"
+    recording = box.record("setsid", "--fork", "sh", "-c", script, flags=["-d", 60],
+                           env={"UNSPOOL_DISABLE": "perf_event_open,process_vm_readv"})
+    recording.stacks.where(lambda stack: stack.process == "busy").require(
+        lambda stack: stack.whole and stack.has("main", "work"), 0.9)
