@@ -62,19 +62,17 @@ static size_t read_copied(struct usp_memory *memory, uint64_t addr, void *buffer
 				(uint8_t *)buffer + done, size - done);
 }
 
-// Takes over the frames that the capture found, as far as they are sure. False if the capture's
+// Takes over the frames that the capture found. False if its reads may have been too late, or its
 // mappings were stale in a way that matters.
 static bool take_frames(struct usp_walk *walk, const struct usp_sample *sample)
 {
 	const struct usp_plan *plan = sample->plan;
-	if (!sample->walk.count || sample->capture_plan->image != plan->image)
+	if (!sample->held || !sample->walk.count || sample->capture_plan->image != plan->image)
 		return false;
 	walk->stop = sample->walk.stop;
 	walk->last_regs = sample->walk.last_regs;
 	for (walk->count = 0; walk->count < sample->walk.count; walk->count++) {
 		struct usp_frame frame = sample->walk.frames[walk->count];
-		if (frame.late && !sample->held)
-			return false;
 		if (sample->capture_plan->space != plan->space) {
 			const struct usp_mapping *was = frame.mapping;
 			frame.mapping = usp_space_find(plan->space, usp_frame_address(&frame));

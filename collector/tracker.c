@@ -95,7 +95,8 @@ static void adopt(struct usp_tracker *tracker, struct usp_plan *plan,
 	uint64_t elf_vaddr, size;
 	usp_plan_adopt(plan, mapping, tracker->offline);
 	if (tracker->offline || !module || usp_module_slot(module, USP_MODULE_SLOT_UNWIND) ||
-	    !usp_module_section(module, ".eh_frame", &elf_vaddr, &size) ||
+	    !(usp_module_section(module, ".gopclntab", &elf_vaddr, &size) ||
+	      usp_module_section(module, ".eh_frame", &elf_vaddr, &size)) ||
 	    size > EAGER_TABLE_BYTES - tracker->eager_table_bytes)
 		return;
 	tracker->eager_table_bytes += size;

@@ -15,7 +15,10 @@
 enum {
 	FIRST_ESTIMATE = 3,
 	ESTIMATE_EVERY = 16,
-	LIMIT_FACTOR = 3
+	LIMIT_FACTOR = 3,
+	// A wake-up never takes longer than this many system calls.
+	CEILING_CALLS = 1000,
+	CEILING_CALLS_PER_EVENT = 3,
 };
 
 // The first version of struct sched_attr, which only some C libraries declare.
@@ -70,6 +73,35 @@ enum usp_grip usp_hold_take_cpu(int cpu)
 	return USP_GRIP_FAIR;
 }
 
+bool usp_hold_outranks(pid_t tid)
+{
+	int policy = sched_getscheduler(tid) & ~SCHED_RESET_ON_FORK;
+	return policy == SCHED_OTHER || policy == SCHED_BATCH || policy == SCHED_IDLE;
+}
+
+// The machine's speed, which emulation lowers by orders of magnitude.
+static uint64_t system_call_ns(void)
+{
+	uint64_t best_ns = UINT64_MAX;
+	for (int round = 0; round < 8; round++) {
+		uint64_t start_ns = usp_now_ns();
+		getppid();
+		uint64_t span_ns = usp_now_ns() - start_ns;
+		best_ns = USP_MIN(best_ns, span_ns);
+	}
+	return best_ns;
+}
+
+void usp_promptness_init(struct usp_promptness *promptness, size_t events_on_ring)
+{
+	// Where every wake-up is late, the delays alone would make lateness look normal.
+	*promptness = (struct usp_promptness){
+		.ceiling_ns =
+			BASE_LIMIT_NS + (CEILING_CALLS + CEILING_CALLS_PER_EVENT * events_on_ring) *
+						system_call_ns(),
+	};
+}
+
 static int compare_delays(const void *a, const void *b)
 {
 	return USP_COMPARE(*(const uint64_t *)a, *(const uint64_t *)b);
@@ -90,5 +122,6 @@ bool usp_promptness_judge(struct usp_promptness *promptness, uint64_t delay_ns)
 	promptness->delays_ns[promptness->count++ % USP_PROMPTNESS_WINDOW] = delay_ns;
 	if (promptness->count == FIRST_ESTIMATE || promptness->count % ESTIMATE_EVERY == 0)
 		promptness->limit_ns = prompt_delay(promptness) * LIMIT_FACTOR;
-	return delay_ns <= USP_MAX(promptness->limit_ns, BASE_LIMIT_NS);
+	return delay_ns <= USP_MAX(promptness->limit_ns, BASE_LIMIT_NS) &&
+	       delay_ns <= promptness->ceiling_ns;
 }

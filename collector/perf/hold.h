@@ -17,16 +17,20 @@ void usp_ask_to_preempt(void);
 // Whether the scheduler has taken that wish.
 bool usp_hold_has_short_slice(void);
 
+// Whether a real-time reader is sure to outrank the thread.
+bool usp_hold_outranks(pid_t tid);
+
 enum {
 	USP_PROMPTNESS_WINDOW = 64
 };
 
-// The recent delays on one CPU from a sample to the preemption of its thread. Zeroed storage is a
-// new one.
+// The recent delays on one CPU from a sample to the preemption of its thread.
 struct usp_promptness {
 	uint64_t delays_ns[USP_PROMPTNESS_WINDOW];
-	uint64_t count, limit_ns;
+	uint64_t count, limit_ns, ceiling_ns;
 };
+
+void usp_promptness_init(struct usp_promptness *promptness, size_t events_on_ring);
 
 // Whether the delay is no more than the wake-up itself takes, so that the thread ran no code of its
 // own meanwhile. That differs with the machine, its load and the number of events on the ring.

@@ -5,9 +5,15 @@
 #include "base/clock.h"
 #include "hold.h"
 
+#include <errno.h>
 #include <pthread.h>
 #include <semaphore.h>
 #include <sys/eventfd.h>
+
+// A reader that has not run for this long is being kept from its CPU by a real-time task.
+#define STARVED_NS (200 * USP_MS)
+// Thread ids are reused.
+#define DOUBLES_LAST_NS USP_SECOND
 
 enum {
 	// Samples in all queues together: a base, and more for each CPU.
@@ -34,6 +40,8 @@ struct usp_reader {
 	enum usp_grip grip;
 	struct usp_promptness promptness;
 	struct usp_map event_of_thread;
+	uint64_t doubles_since_ns;
+	bool is_starved; // The tracker's thread is reading in its place.
 	struct usp_happenings happenings;
 	atomic_size_t waiting_bytes; // Read without the lock too.
 	uint64_t lost[USP_LOSS_COUNT];
@@ -103,6 +111,10 @@ static bool is_double(struct usp_reader *reader, const struct usp_record *record
 {
 	if (!reader->events->may_double)
 		return false;
+	if (record->time_ns > reader->doubles_since_ns + DOUBLES_LAST_NS) {
+		usp_map_deinit(&reader->event_of_thread);
+		reader->doubles_since_ns = record->time_ns;
+	}
 	struct usp_map_entry *entry = usp_map_put(&reader->event_of_thread, record->tid);
 	if (!entry->number)
 		entry->number = record->event_id;
@@ -141,11 +153,15 @@ static void take_sample(struct usp_reader *reader, uint64_t position, struct usp
 		return;
 	}
 	// Only one record at a time can wrap, so looking ahead leaves this one's bytes alone.
-	uint64_t preempted_ns = reader->grip ? find_preemption(reader, record->tid, position) : 0;
+	uint64_t preempted_ns = reader->grip && !reader->is_starved
+					? find_preemption(reader, record->tid, position)
+					: 0;
 	// A system call may finish first, and write to the stack. The thread still cannot get back
 	// to its own code past a real-time reader.
-	bool is_certain = reader->grip == USP_GRIP_REALTIME &&
-			  (record->misc & PERF_RECORD_MISC_CPUMODE_MASK) == PERF_RECORD_MISC_KERNEL;
+	bool is_certain =
+		reader->grip == USP_GRIP_REALTIME &&
+		(record->misc & PERF_RECORD_MISC_CPUMODE_MASK) == PERF_RECORD_MISC_KERNEL &&
+		usp_hold_outranks(record->tid);
 	struct usp_sample draft;
 	usp_sample_from_record(record, usp_arch_host(), events->sample_attr.sample_regs_user,
 			       &draft);
@@ -211,9 +227,10 @@ static uint64_t drain(struct usp_reader *reader, bool samples)
 static void drain_all(struct usp_reader *reader, bool is_last)
 {
 	pthread_mutex_lock(&reader->lock);
+	reader->is_starved &= is_last;
 	drain(reader, true);
 	// The kernel reports a loss with the ring's next record, and no other will come.
-	if (is_last && reader->was_full) {
+	if (is_last && reader->was_full && !reader->is_starved) {
 		usp_perf_events_provoke_record(reader->rings);
 		drain(reader, true);
 	}
@@ -227,10 +244,12 @@ static void *run(void *argument)
 	char name[USP_COMM_SIZE];
 	snprintf(name, sizeof(name), "usp-reader-%u", (unsigned)reader->rings->cpu % 10000);
 	pthread_setname_np(pthread_self(), name);
-	if (context->options->hold != USP_HOLD_NONE)
-		reader->grip = usp_hold_take_cpu(reader->rings->cpu);
-	reader->capturer = usp_capturer_create(&context->options->profile.stacks, context->tracker,
-					       context->wake_fd);
+	enum usp_grip grip = context->options->hold == USP_HOLD_NONE
+				     ? USP_GRIP_NONE
+				     : usp_hold_take_cpu(reader->rings->cpu);
+	pthread_mutex_lock(&reader->lock);
+	reader->grip = grip;
+	pthread_mutex_unlock(&reader->lock);
 	const int fds[] = { reader->rings->samples.fd, reader->stop_fd };
 	struct usp_waiter *waiter = usp_waiter_create(fds, USP_COUNT(fds));
 	sem_post(&reader->ready);
@@ -243,6 +262,11 @@ static void *run(void *argument)
 	return NULL;
 }
 
+static struct timespec patience(void)
+{
+	return usp_timespec(usp_clock_ns(CLOCK_REALTIME) + STARVED_NS);
+}
+
 struct usp_error *usp_reader_create(const struct usp_source_context *context,
 				    const struct usp_perf_events *events,
 				    struct usp_cpu_rings *rings, int stop_fd,
@@ -253,6 +277,9 @@ struct usp_error *usp_reader_create(const struct usp_source_context *context,
 	reader->events = events;
 	reader->rings = rings;
 	reader->stop_fd = stop_fd;
+	reader->capturer = usp_capturer_create(&context->options->profile.stacks, context->tracker,
+					       context->wake_fd);
+	usp_promptness_init(&reader->promptness, rings->sample_fds.count);
 	pthread_mutex_init(&reader->lock, NULL);
 	sem_init(&reader->ready, 0, 0);
 	int code = pthread_create(&reader->thread, NULL, run, reader);
@@ -261,7 +288,8 @@ struct usp_error *usp_reader_create(const struct usp_source_context *context,
 		return usp_error_os(code, "cannot start a reader thread for CPU %d", rings->cpu);
 	}
 	reader->joinable = true;
-	while (sem_wait(&reader->ready) != 0)
+	const struct timespec due = patience();
+	while (sem_timedwait(&reader->ready, &due) != 0 && errno == EINTR)
 		continue;
 	*ret = reader;
 	return NULL;
@@ -286,8 +314,16 @@ void usp_reader_ask_to_stop(struct usp_reader *reader)
 
 void usp_reader_join(struct usp_reader *reader)
 {
-	if (reader->joinable)
-		pthread_join(reader->thread, NULL);
+	while (reader->joinable) {
+		const struct timespec due = patience();
+		if (pthread_timedjoin_np(reader->thread, NULL, &due) == 0)
+			break;
+		// Let it finish where we run.
+		cpu_set_t here;
+		CPU_ZERO(&here);
+		CPU_SET(sched_getcpu(), &here);
+		pthread_setaffinity_np(reader->thread, sizeof(here), &here);
+	}
 	reader->joinable = false;
 }
 
@@ -304,6 +340,9 @@ uint64_t usp_reader_collect(struct usp_reader *reader, uint64_t now_ns,
 	// A switch wakes nobody, so those that wait in the ring are fetched here. With no hold to
 	// spoil, samples are too.
 	uint64_t pending_ns = drain(reader, reader->context->options->hold == USP_HOLD_NONE);
+	reader->is_starved |= pending_ns < now_ns && now_ns - pending_ns > STARVED_NS;
+	if (reader->is_starved)
+		pending_ns = drain(reader, true);
 	reader->horizon_ns = USP_MIN(pending_ns, now_ns);
 	usp_vector_each (happening, &reader->happenings)
 		*usp_vector_add(happenings) = *happening;
