@@ -67,13 +67,17 @@ static enum usp_stop confirm_caller(struct usp_walker *walker)
 
 static bool makes_progress(struct usp_walker *walker, const struct usp_rule *rule)
 {
-	uint64_t sp = usp_walker_frame(walker)->sp;
+	const struct usp_frame *frame = usp_walker_frame(walker);
 	uint64_t cfa = walker->caller->value[walker->request->arch->sp_reg];
-	if (cfa > sp)
+	bool reads_no_return_address =
+		rule->kind == USP_RULE_OFFSETS && rule->return_reg != USP_REG_COUNT;
+	// Such a rule would give the same caller for ever.
+	if (reads_no_return_address && !frame->interrupted && walker->caller->pc == frame->pc)
+		return false;
+	if (cfa > frame->sp)
 		return true;
-	if (cfa == sp && rule->kind == USP_RULE_OFFSETS)
-		return rule->return_reg != USP_REG_COUNT &&
-		       walker->caller->pc != usp_walker_frame(walker)->pc;
+	if (cfa == frame->sp && rule->kind == USP_RULE_OFFSETS)
+		return reads_no_return_address;
 	bool may_switch = !(rule->flags & USP_RULE_INFERRED) || rule->go_switch;
 	return may_switch && ++walker->stack_switches <= STACK_SWITCHES_MAX;
 }

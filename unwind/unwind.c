@@ -91,7 +91,10 @@ static enum usp_stop enter_caller(struct usp_walker *walker, unsigned early_read
 {
 	struct usp_frame *frame = usp_walker_frame(walker);
 	struct usp_regs *caller = walker->caller;
-	frame->cfa = caller->value[walker->request->arch->sp_reg];
+	uint64_t cfa = caller->value[walker->request->arch->sp_reg];
+	if (cfa == frame->sp && caller->pc == frame->pc && !frame->interrupted)
+		return USP_STOP_BAD_FRAME;
+	frame->cfa = cfa;
 	if (walker->walk->count == walker->walk->capacity)
 		return USP_STOP_MAX_DEPTH;
 	walker->caller = walker->regs;

@@ -227,7 +227,8 @@ FRAME void thread(void)
 #ifdef __GLIBC__
 FRAME void fiber_main(void)
 {
-	inner();
+	for (int i = 0; i < 20; i++)
+		inner();
 	KEEP_FRAME();
 }
 
