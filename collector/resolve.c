@@ -274,10 +274,12 @@ struct usp_resolved usp_resolve(struct usp_resolver *resolver, const struct usp_
 	interleave(resolver, sample->plan->interps.count, places);
 	resolved.depth = places->count - resolved.first_place;
 	resolved.stop = merge->rooted ? USP_STOP_ROOT : resolver->walk.stop;
-	if (merge->truncated || resolved.depth > resolver->settings.max_depth) {
+	size_t max_depth = resolver->settings.max_depth;
+	if (resolved.depth + merge->truncated > max_depth)
 		resolved.stop = USP_STOP_MAX_DEPTH;
-		resolved.depth = USP_MIN(resolved.depth, resolver->settings.max_depth);
-	}
+	else if (merge->truncated && resolved.stop == USP_STOP_ROOT)
+		resolved.stop = USP_STOP_BAD_FRAME;
+	resolved.depth = USP_MIN(resolved.depth, max_depth);
 	resolved.thread_name = merge->thread_name;
 	resolved.label_key = merge->label_key;
 	resolved.label_value = merge->label_value;

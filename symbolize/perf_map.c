@@ -46,17 +46,12 @@ static uint64_t read_start_ticks(pid_t pid)
 static pid_t read_status(struct usp_perf_map *map)
 {
 	USP_CLEANUP(usp_buffer_deinit) struct usp_buffer status = { 0 };
-	pid_t own_pid = map->pid;
 	if (!usp_proc_read(&status, "/proc/%d/status", map->pid))
-		return own_pid;
-	const char *text = usp_buffer_text(&status);
-	const char *uids = strstr(text, "\nUid:");
+		return map->pid;
+	const char *uids = strstr(usp_buffer_text(&status), "\nUid:");
 	if (uids)
 		sscanf(uids, " Uid: %*u %*u %*u %u", &map->owner);
-	char *pids = strstr(text, "\nNSpid:");
-	for (pids = pids ? strchr(pids, '\t') : NULL; pids && *pids == '\t';)
-		own_pid = strtol(pids, &pids, 10);
-	return own_pid;
+	return usp_proc_own_id(map->pid);
 }
 
 static uint64_t wall_ns_of_start(uint64_t start_ticks)

@@ -66,6 +66,17 @@ bool usp_proc_status(pid_t tid, const char *key, long *ret)
 	return line && parse_number(line + size, ret);
 }
 
+pid_t usp_proc_own_id(pid_t id)
+{
+	USP_CLEANUP(usp_buffer_deinit) struct usp_buffer text = { 0 };
+	char *ids = usp_proc_read(&text, "/proc/%d/status", id)
+			    ? strstr((char *)text.data, "\nNSpid:")
+			    : NULL;
+	for (ids = ids ? strchr(ids, '\t') : NULL; ids && *ids == '\t';)
+		id = (pid_t)strtol(ids, &ids, 10);
+	return id;
+}
+
 bool usp_proc_stat(pid_t pid, pid_t tid, struct usp_proc_stat *ret)
 {
 	// Numbered as in proc(5).

@@ -24,6 +24,9 @@ bool usp_proc_number(const char *path, long *ret);
 // The number after "KEY:" in a thread's status file.
 bool usp_proc_status(pid_t tid, const char *key, long *ret);
 
+// The id by which a thread or process knows itself, in its own pid namespace.
+pid_t usp_proc_own_id(pid_t id);
+
 struct usp_proc_stat {
 	char comm[USP_COMM_SIZE];
 	char state; // As ps shows it: R, S, D, T, t, Z...

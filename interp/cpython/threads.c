@@ -79,16 +79,8 @@ static uint64_t robust_list(struct search *search)
 // For a C library that registers no such list, as musl does not.
 static uint64_t own_tid(struct search *search)
 {
-	if (search->found.own_tid)
-		return search->found.own_tid;
-	USP_CLEANUP(usp_buffer_deinit) struct usp_buffer status = { 0 };
-	search->found.own_tid = search->hold->tid;
-	if (!usp_proc_read(&status, "/proc/%d/status", search->hold->tid))
-		return search->found.own_tid;
-	const char *line = strstr(usp_buffer_text(&status), "\nNSpid:\t");
-	if (line)
-		search->found.own_tid =
-			strtoul(memrchr(line, '\t', strcspn(line + 1, "\n") + 1), NULL, 10);
+	if (!search->found.own_tid)
+		search->found.own_tid = usp_proc_own_id(search->hold->tid);
 	return search->found.own_tid;
 }
 
