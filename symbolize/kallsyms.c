@@ -30,6 +30,7 @@ void usp_symbol_table_load_kallsyms(struct usp_symbol_table *table, FILE *file)
 		usp_symbol_table_add(table, entry, names_code(type, name) ? name : "", "");
 	}
 	usp_symbol_table_sort(table);
+	table->max_size = MAX_FUNCTION_SIZE;
 	uint64_t end = UINT64_MAX;
 	for (size_t i = table->entries.count; i-- > 0;) {
 		struct usp_symbol_entry *entry = &table->entries.items[i];

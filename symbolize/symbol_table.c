@@ -1,10 +1,10 @@
 #include "symbol_table.h"
 
+#include "base/sort.h"
+
 enum {
 	// How far back a lookup goes for a symbol that encloses later ones, or for aliases.
 	MAX_LOOK_BACK = 256,
-	RADIX_BITS = 11,
-	RADIX = 1 << RADIX_BITS,
 };
 
 void usp_symbol_table_deinit(struct usp_symbol_table *table)
@@ -25,32 +25,12 @@ void usp_symbol_table_add(struct usp_symbol_table *table, struct usp_symbol_entr
 	usp_buffer_append(&table->strings, suffix, strlen(suffix) + 1);
 }
 
-// A radix sort on the bits that differ: qsort would be most of the cost of naming a large program.
 void usp_symbol_table_sort(struct usp_symbol_table *table)
 {
-	size_t count = table->entries.count;
-	if (!count)
-		return;
-	struct usp_symbol_entry *from = table->entries.items;
-	struct usp_symbol_entry *to = usp_resize(NULL, count, sizeof(*to));
-	uint64_t differing = 0;
-	for (size_t i = 0; i < count; i++)
-		differing |= from[i].addr ^ from[0].addr;
-	for (unsigned shift = 0; shift < 64 && differing >> shift; shift += RADIX_BITS) {
-		uint32_t starts[RADIX + 1] = { 0 };
-		for (size_t i = 0; i < count; i++)
-			starts[(from[i].addr >> shift) % RADIX + 1]++;
-		for (size_t digit = 1; digit < RADIX; digit++)
-			starts[digit] += starts[digit - 1];
-		for (size_t i = 0; i < count; i++)
-			to[starts[(from[i].addr >> shift) % RADIX]++] = from[i];
-		struct usp_symbol_entry *sorted = to;
-		to = from;
-		from = sorted;
-	}
-	free(to);
-	table->entries.items = from;
-	table->entries.capacity = count;
+	_Static_assert(sizeof(*table->entries.items) == USP_SORT_ITEM_SIZE, "sorted by key");
+	usp_sort_by_key(table->entries.items, table->entries.count);
+	usp_vector_each (entry, &table->entries)
+		table->max_size = USP_MAX(table->max_size, entry->size);
 }
 
 static const char *name_of(const struct usp_symbol_table *table,
@@ -98,7 +78,7 @@ const char *usp_symbol_table_find(const struct usp_symbol_table *table, uint64_t
 	size_t rank = usp_symbol_table_rank(table, addr);
 	for (size_t i = rank; i-- > 0 && rank - i <= MAX_LOOK_BACK;) {
 		const struct usp_symbol_entry *entry = &table->entries.items[i];
-		if (best && entry->addr != best->addr)
+		if (best ? entry->addr != best->addr : addr - entry->addr >= table->max_size)
 			break;
 		if (addr - entry->addr < entry->size && *name_of(table, entry) &&
 		    (!best || is_better_known(table, entry, best)))

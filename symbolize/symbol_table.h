@@ -18,6 +18,7 @@ struct usp_symbol_entry {
 struct usp_symbol_table {
 	USP_VECTOR(struct usp_symbol_entry) entries;
 	struct usp_buffer strings;
+	uint32_t max_size; // No entry is larger. Sorting sets it.
 };
 
 void usp_symbol_table_deinit(struct usp_symbol_table *table);

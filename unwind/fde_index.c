@@ -1,6 +1,7 @@
 #include "fde_index.h"
 
 #include "base/map.h"
+#include "base/sort.h"
 
 #include <dwarf.h>
 #include <elfutils/libdw.h>
@@ -17,29 +18,28 @@ void usp_fde_index_deinit(struct usp_fde_index *index)
 
 static bool read_number(struct usp_cursor *cur, uint8_t format, uint64_t *ret)
 {
-	size_t size;
+	uint16_t half;
+	uint32_t word;
+	bool is_signed = format & DW_EH_PE_signed;
 	switch (format & ~DW_EH_PE_signed) {
 	case DW_EH_PE_uleb128:
-		return format & DW_EH_PE_signed ? usp_cursor_sleb(cur, (int64_t *)ret)
-						: usp_cursor_uleb(cur, ret);
+		return is_signed ? usp_cursor_sleb(cur, (int64_t *)ret) : usp_cursor_uleb(cur, ret);
 	case DW_EH_PE_absptr:
 	case DW_EH_PE_udata8:
 		return usp_cursor_u64(cur, ret);
 	case DW_EH_PE_udata2:
-		size = 2;
-		break;
+		if (!usp_cursor_u16(cur, &half))
+			return false;
+		*ret = is_signed ? (uint64_t)(int16_t)half : half;
+		return true;
 	case DW_EH_PE_udata4:
-		size = 4;
-		break;
+		if (!usp_cursor_u32(cur, &word))
+			return false;
+		*ret = is_signed ? (uint64_t)(int32_t)word : word;
+		return true;
 	default:
 		return false;
 	}
-	*ret = 0;
-	if (!usp_cursor_copy(cur, ret, size))
-		return false;
-	if (format & DW_EH_PE_signed && *ret >> (size * 8 - 1))
-		*ret |= UINT64_MAX << size * 8;
-	return true;
 }
 
 bool usp_read_encoded_pointer(struct usp_cursor *cur, uint8_t encoding, uint64_t elf_vaddr,
@@ -87,12 +87,6 @@ static bool read_bounds(const Dwarf_FDE *entry, uint8_t encoding, uint64_t elf_v
 	return ret->start && size && size <= UINT32_MAX;
 }
 
-static int compare_fdes(const void *left, const void *right)
-{
-	const struct usp_fde *a = left, *b = right;
-	return USP_COMPARE(a->start, b->start);
-}
-
 void usp_fde_index_add(struct usp_fde_index *index, Elf_Data *section, uint64_t elf_vaddr,
 		       bool is_debug_frame)
 {
@@ -121,8 +115,9 @@ void usp_fde_index_add(struct usp_fde_index *index, Elf_Data *section, uint64_t 
 			*usp_vector_add(&index->fdes) = fde;
 	}
 	usp_map_deinit(&encodings);
+	_Static_assert(sizeof(struct usp_fde) == USP_SORT_ITEM_SIZE, "sorted by key");
 	if (index->fdes.count > sorted_count)
-		qsort(index->fdes.items, index->fdes.count, sizeof(struct usp_fde), compare_fdes);
+		usp_sort_by_key(index->fdes.items, index->fdes.count);
 }
 
 static int compare_to_address(const void *key, const void *item)
