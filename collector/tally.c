@@ -2,6 +2,11 @@
 
 #include "profile/timeline.h"
 
+enum {
+	// Then they are forgotten: each new Python process, say, brings places of its own.
+	MAX_KNOWN_PLACES = 48 << 10
+};
+
 static const char *const label_keys[] = { "comm",  "thread", "interpreter",
 					  "state", "cgroup", "container" };
 static const char *const activity_names[] = { "on-cpu", "runnable", "off-cpu" };
@@ -49,6 +54,7 @@ void usp_tally_destroy(struct usp_tally *tally)
 	usp_map_deinit(&tally->mapping_of_module);
 	usp_map_deinit(&tally->function_of_code);
 	usp_map_deinit(&tally->index_of_jit_names);
+	usp_map_deinit(&tally->site_of_place);
 	usp_timeline_destroy(tally->timeline);
 	free(tally->sums.items);
 	free(tally->mappings.items);
@@ -230,8 +236,8 @@ static struct usp_site generated_site(struct usp_tally *tally, const struct usp_
 	return (struct usp_site){ place->target_addr, known->number - 1, USP_PLACE_GENERATED };
 }
 
-static uint32_t add_site(struct usp_tally *tally, const struct usp_plan *plan,
-			 const struct usp_place *place)
+static uint32_t intern_site(struct usp_tally *tally, const struct usp_plan *plan,
+			    const struct usp_place *place)
 {
 	struct usp_site site = { .kind = place->kind };
 	if (place->kind == USP_PLACE_NATIVE)
@@ -243,6 +249,38 @@ static uint32_t add_site(struct usp_tally *tally, const struct usp_plan *plan,
 	else if (place->kind == USP_PLACE_KERNEL)
 		site.addr = place->target_addr;
 	return usp_intern_add(&tally->sites, &site, sizeof(site));
+}
+
+// One word for a place that always has the same site; 0 for any other, or if it does not fit.
+static uint64_t place_key(const struct usp_place *place)
+{
+	uint64_t owner, addr;
+	bool is_native = place->kind == USP_PLACE_NATIVE;
+	if (is_native) {
+		owner = place->mapping->module->id;
+		addr = place->target_addr - place->mapping->bias;
+	} else if (place->kind == USP_PLACE_INTERPRETED) {
+		owner = place->code->id;
+		addr = place->line;
+	} else {
+		return 0;
+	}
+	return owner >> 31 || addr >> 32 ? 0 : owner << 33 | addr << 1 | is_native;
+}
+
+// Interning takes several cache misses, and this runs for every frame.
+static uint32_t add_site(struct usp_tally *tally, const struct usp_plan *plan,
+			 const struct usp_place *place)
+{
+	uint64_t key = place_key(place);
+	if (!key)
+		return intern_site(tally, plan, place);
+	if (tally->site_of_place.count >= MAX_KNOWN_PLACES)
+		usp_map_deinit(&tally->site_of_place);
+	struct usp_map_entry *known = usp_map_put(&tally->site_of_place, key);
+	if (!known->number)
+		known->number = intern_site(tally, plan, place) + 1;
+	return known->number - 1;
 }
 
 static void count_sample(struct usp_totals *totals, const struct usp_sample *sample,

@@ -54,7 +54,7 @@ struct usp_tally {
 	struct usp_timeline *timeline; // Its moments name rows. Or NULL.
 
 	// Only for adding.
-	struct usp_map mapping_of_module, function_of_code, index_of_jit_names;
+	struct usp_map mapping_of_module, function_of_code, index_of_jit_names, site_of_place;
 	USP_VECTOR(bool) wanted; // By label set.
 	USP_VECTOR(uint32_t) key;
 };
