@@ -7,6 +7,7 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <limits.h>
+#include <stdio_ext.h>
 #include <sys/stat.h>
 
 enum {
@@ -191,6 +192,7 @@ struct usp_error *usp_file_replace(const char *path,
 	struct usp_error *error = NULL;
 	FILE *file = fopencookie(&sink, "w", (cookie_io_functions_t){ .write = sink_write });
 	if (file) {
+		__fsetlocking(file, FSETLOCKING_BYCALLER);
 		error = write(file, context);
 		fclose(file);
 	} else {

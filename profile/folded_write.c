@@ -26,12 +26,21 @@ static void folding_deinit(struct folding *folding)
 	usp_buffer_deinit(&folding->path);
 }
 
+static bool is_plain(const char *text)
+{
+	while (*text >= ' ' && *text <= '~' && *text != ';')
+		text++;
+	return !*text;
+}
+
 static uint32_t add_frame(struct folding *folding, const char *text)
 {
 	struct usp_buffer *clean = &folding->clean;
 	clean->size = 0;
 	if (!*text)
 		text = "[unknown]";
+	if (is_plain(text))
+		return usp_intern_add_text(&folding->frames, text);
 	while (*text) {
 		uint32_t character = usp_utf8_next(&text);
 		// Some readers also end a line at Unicode's line and paragraph separators.

@@ -5,6 +5,8 @@
 #include "table.h"
 
 #include <limits.h>
+#include <malloc.h>
+#include <sys/stat.h>
 
 enum {
 	OPTION_BY = USP_INPUT_OPTIONS_END,
@@ -131,6 +133,20 @@ static void drop_unused_labels(struct report *report)
 		*usp_vector_add(&filter->label_keys) = *key;
 }
 
+static bool is_one_file(char *const *operands, size_t count)
+{
+	struct stat status;
+	return count == 1 && stat(operands[0], &status) == 0 && S_ISREG(status.st_mode);
+}
+
+// By default the heap shrinks after each batch or file, and the next one faults its pages in again.
+static void keep_freed_memory(void)
+{
+	mallopt(M_TOP_PAD, 1 << 20);
+	mallopt(M_MMAP_THRESHOLD, 4 << 20);
+	mallopt(M_TRIM_THRESHOLD, 16 << 20);
+}
+
 static bool has_label(const struct usp_profile *profile, const char *key)
 {
 	for (uint32_t id = 0; id < usp_profile_sample_count(profile); id++) {
@@ -201,7 +217,10 @@ static int run(int argc, char **argv)
 	struct usp_error *error = check_outputs(&report);
 	if (error)
 		return usp_fail(error);
-	drop_unused_labels(&report);
+	// One file is in memory whole anyway, and dropping its labels would only copy it.
+	if (!report.formats || !is_one_file(argv + optind, argc - optind))
+		drop_unused_labels(&report);
+	keep_freed_memory();
 	USP_CLEANUP(usp_profile_destroyp) struct usp_profile *profile = NULL;
 	if ((error = usp_input_load(&report.input, argv + optind, argc - optind, &profile,
 				    &report.table.profile_count)))
