@@ -245,6 +245,9 @@ struct usp_error *usp_tally_export(const struct usp_tally *tally, struct usp_sym
 	export_header(&exporter);
 	export_mappings(&exporter);
 	export_sites(&exporter);
+	// Before the rows are copied, which is when memory is at its peak.
+	if (tally->is_last)
+		usp_symbolizer_trim(symbolizer);
 	export_rows(&exporter);
 	struct usp_error *error = NULL;
 	if (tally->timeline && !(error = usp_timeline_create(&exporter.profile->timeline)))

@@ -250,6 +250,7 @@ struct usp_error *usp_session_profile(struct usp_session *session, enum usp_deta
 		return error;
 
 	tally->end_ns = end_ns;
+	tally->is_last = !session->running;
 	error = usp_tally_export(tally, session->symbolizer, detail, ret);
 	if (!error)
 		(*ret)->start_unix_ns =

@@ -45,6 +45,7 @@ struct usp_row_sum {
 struct usp_tally {
 	const struct usp_profile_settings *settings;
 	uint64_t start_ns, end_ns; // On the samples' clock.
+	bool is_last; // No other will be exported after it.
 	struct usp_totals totals;
 	struct usp_intern strings, sites, label_sets, rows;
 	struct usp_intern functions; // Of struct usp_function.

@@ -81,6 +81,12 @@ void usp_symbolizer_destroy(struct usp_symbolizer *symbolizer)
 	free(symbolizer);
 }
 
+void usp_symbolizer_trim(struct usp_symbolizer *symbolizer)
+{
+	debug_infos_destroy(symbolizer->debug_infos);
+	symbolizer->debug_infos = NULL;
+}
+
 static void drop_idle_debug_infos(struct debug_info **link)
 {
 	size_t size = 0;

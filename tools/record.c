@@ -195,6 +195,8 @@ static void conclude(struct recording *recording)
 		usp_session_profile(recording->session, USP_DETAIL_LINES, true, &profile);
 	if (error)
 		usp_fail(error);
+	// The tally was in a worker's arena, which the writers cannot reuse.
+	malloc_trim(0);
 	recording->failed |=
 		error || !usp_record_files_write(&recording->files, profile, false, &written);
 	struct usp_session_status status = usp_session_status(recording->session);

@@ -33,6 +33,8 @@ void usp_symbolizer_destroy(struct usp_symbolizer *symbolizer);
 // Fastest when calls come sorted by module and address.
 struct usp_symbols usp_symbolize(struct usp_symbolizer *symbolizer, struct usp_module *module,
 				 uint64_t elf_vaddr, enum usp_detail detail);
+// Frees the debug files that it has loaded. A later call would load them again.
+void usp_symbolizer_trim(struct usp_symbolizer *symbolizer);
 // Names kernel code from this borrowed path in place of /proc/kallsyms, or with NULL not at all.
 void usp_symbolizer_use_kallsyms(struct usp_symbolizer *symbolizer, const char *path);
 // From /proc/kallsyms, without the "_[k]". NULL where addresses are hidden.
