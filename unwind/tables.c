@@ -9,6 +9,7 @@
 
 enum {
 	ANSWERS_MAX = 1 << 16, // Then they are forgotten and worked out again.
+	LOAD_LOCKS = 64,
 	LOCK_TRIES = 200, // Long enough for a thread on another CPU to finish with libdw.
 };
 
@@ -60,8 +61,16 @@ static struct tables *load(struct usp_module *module)
 	struct tables *tables = usp_module_slot(module, USP_MODULE_SLOT_UNWIND);
 	if (tables || !arch_of(module))
 		return tables;
-	return usp_module_fill_slot(module, USP_MODULE_SLOT_UNWIND,
-				    tables_create(module, arch_of(module)), tables_destroy);
+	// Workers come to a new module at the same moment, and only one need load it.
+	static pthread_mutex_t locks[] = { [0 ... LOAD_LOCKS - 1] = PTHREAD_MUTEX_INITIALIZER };
+	pthread_mutex_t *loading = &locks[module->id % LOAD_LOCKS];
+	pthread_mutex_lock(loading);
+	if (!(tables = usp_module_slot(module, USP_MODULE_SLOT_UNWIND)))
+		tables = usp_module_fill_slot(module, USP_MODULE_SLOT_UNWIND,
+					      tables_create(module, arch_of(module)),
+					      tables_destroy);
+	pthread_mutex_unlock(loading);
+	return tables;
 }
 
 void usp_unwind_load(struct usp_module *module)
