@@ -31,6 +31,17 @@ def test_two_loops_split_the_time(module_box, build, jit):
     assert abs(heavy / (heavy + light) - measured) < (0.05 if heavy > 500 else 0.15)
 
 
+@pytest.mark.parametrize("jit", luajit.MODES)
+def test_wall_time_of_a_program_that_sleeps_three_quarters(module_box, jit):
+    recording = luajit.record(module_box, "debian", jit, "doze.lua", 1.6, flags=["--wall"])
+    asleep = recording.stacks.where(lambda stack: any("poll" in name for name in stack.names))
+    share, measured = asleep.samples / recording.stacks.samples, float(recording.stdout)
+    print(f"{share:.1%} asleep; by its own clock {measured:.1%}")
+    assert share == pytest.approx(measured, abs=0.05)
+    asleep.require(lambda stack: stack.whole and luajit.lua_names(stack)[-2:] == ("doze", "rest"),
+                   0.9, samples=200)
+
+
 @pytest.mark.parametrize("build", luajit.IN_GUEST)
 def test_alternating_chains(module_box, build):
     stacks = luajit.record(module_box, build, "off", "chains.lua", 2, 1000).stacks
