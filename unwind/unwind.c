@@ -57,7 +57,7 @@ static uint64_t pc_mask(const struct usp_unwind_request *request)
 	return UINT64_MAX >> __builtin_clzll((space->mappings[space->count - 1].end - 1) | 1);
 }
 
-static void add_frame(struct usp_walker *walker, bool late)
+static void add_frame(struct usp_walker *walker)
 {
 	const struct usp_arch *arch = walker->request->arch;
 	const struct usp_regs *regs = walker->regs;
@@ -81,13 +81,12 @@ static void add_frame(struct usp_walker *walker, bool late)
 		.sp = regs->value[arch->sp_reg],
 		.mapping = walker->caller_mapping,
 		.interrupted = interrupted,
-		.late = late,
 		.sp_is_least = walker->rule_flags & USP_RULE_LEAST_CFA,
 	};
 }
 
 // Goes on from a step that found the caller.
-static enum usp_stop enter_caller(struct usp_walker *walker, unsigned early_reads)
+static enum usp_stop enter_caller(struct usp_walker *walker)
 {
 	struct usp_frame *frame = usp_walker_frame(walker);
 	struct usp_regs *caller = walker->caller;
@@ -99,19 +98,19 @@ static enum usp_stop enter_caller(struct usp_walker *walker, unsigned early_read
 		return USP_STOP_MAX_DEPTH;
 	walker->caller = walker->regs;
 	walker->regs = caller;
-	add_frame(walker, frame->late || walker->request->memory->late_reads != early_reads);
+	add_frame(walker);
 	return USP_GO_ON;
 }
 
 // A walk by frame pointers ends at the first caller that keeps none. But few C libraries do, so
 // it may go on if that leads straight to the root.
-static enum usp_stop walk_start_up_frames(struct usp_walker *walker, unsigned early_reads)
+static enum usp_stop walk_start_up_frames(struct usp_walker *walker)
 {
 	struct usp_regs regs = *walker->regs;
 	size_t count = walker->walk->count;
 	enum usp_stop stop = USP_GO_ON;
 	for (unsigned i = 0; i < START_UP_FRAMES_MAX && stop == USP_GO_ON; i++) {
-		stop = enter_caller(walker, early_reads);
+		stop = enter_caller(walker);
 		if (stop == USP_GO_ON)
 			stop = usp_walker_step(walker);
 	}
@@ -124,14 +123,13 @@ static enum usp_stop walk_start_up_frames(struct usp_walker *walker, unsigned ea
 
 static enum usp_stop walk_on(struct usp_walker *walker)
 {
-	unsigned early_reads = walker->request->memory->late_reads;
 	enum usp_stop stop;
 	do {
 		stop = usp_walker_step(walker);
 		if (stop == USP_GO_ON && walker->lacked_frame_record)
-			return walk_start_up_frames(walker, early_reads);
+			return walk_start_up_frames(walker);
 		if (stop == USP_GO_ON)
-			stop = enter_caller(walker, early_reads);
+			stop = enter_caller(walker);
 	} while (stop == USP_GO_ON);
 	return stop;
 }
@@ -149,7 +147,7 @@ static void run(struct usp_unwinder *unwinder, const struct usp_unwind_request *
 		.pc_mask = pc_mask(request),
 	};
 	if (!walk->count)
-		add_frame(&walker, false);
+		add_frame(&walker);
 	// A resumed walk may have a newer snapshot.
 	struct usp_frame *frame = usp_walker_frame(&walker);
 	frame->mapping = usp_space_find(request->space, usp_frame_address(frame));

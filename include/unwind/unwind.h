@@ -33,7 +33,6 @@ struct usp_frame {
 	uint64_t function; // The target address at which its FDE or function starts, or 0.
 	const struct usp_mapping *mapping; // In the walk's snapshot, or NULL.
 	bool interrupted; // `pc` is the instruction being run, and no return address.
-	bool late; // Finding this frame, or one before it, took a late read.
 	bool sp_is_least; // A frame pointer led here on arm64, so the real `sp` may be higher.
 };
 
