@@ -29,6 +29,8 @@ static const struct pattern context_starts[] = {
 	PATTERN(x86_64, "\x48\x89\xdc"), // mov rsp, rbx
 	PATTERN(x86_64, "\xf3\x0f\x1e\xfa\x48\x89\xdc"),
 	PATTERN(arm64, "\xe0\x03\x13\xaa"), // mov x0, x19
+	PATTERN(arm64, "\x1f\x20\x03\xd5\xe0\x03\x13\xaa"), // After nop,
+	PATTERN(arm64, "\x5f\x24\x03\xd5\xe0\x03\x13\xaa"), // or bti c.
 };
 
 // Each sets the number of clone or clone3.
