@@ -89,11 +89,13 @@ static enum usp_stop apply_offsets(const struct usp_rule *rule,
 	const int16_t *slot = rule->slots;
 	for (uint32_t left = rule->saved; left; left &= left - 1) {
 		uint64_t addr = cfa + *slot++ * 8, value;
-		if (was_popped(input, addr))
+		unsigned reg = __builtin_ctz(left);
+		// A register that still gives the CFA is not the caller's yet, wherever sp is.
+		if (reg != rule->cfa_reg && was_popped(input, addr))
 			continue;
 		if (!usp_memory_u64(input->memory, addr, &value))
 			return USP_STOP_NO_MEMORY;
-		usp_regs_set(caller, __builtin_ctz(left), value);
+		usp_regs_set(caller, reg, value);
 	}
 	return USP_GO_ON;
 }

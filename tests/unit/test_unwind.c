@@ -1,5 +1,5 @@
 // DWARF expressions, and walks over stacks and code that are built by hand.
-#include "../../unwind/expression.h"
+#include "../../unwind/rule.h"
 #include "check.h"
 
 #include <dwarf.h>
@@ -57,6 +57,24 @@ static void test_expressions_that_fail(void)
 	CHECK_EQ(EVALUATE(&value, OP(skip, -3, 0)), USP_STOP_NO_RULE);
 	CHECK_EQ(EVALUATE(&value, OP(lit1, 0, 0), OP(lit0, 0, 1), OP(div, 0, 2)), USP_STOP_NO_RULE);
 	CHECK_EQ(EVALUATE(&value, OP(plus, 0, 0)), USP_STOP_NO_RULE);
+}
+
+// libffi's ffi_call_unix64 raises sp past the saved frame pointer before it restores that.
+static void test_frame_pointer_is_restored_from_below_sp(void)
+{
+	const uint64_t stack[] = { STACK + 0x100, CODE };
+	struct usp_memory memory = { .slice_addr = STACK,
+				     .slice = (const uint8_t *)stack,
+				     .slice_size = sizeof(stack) };
+	struct usp_regs regs = { 0 }, caller = { 0 };
+	usp_regs_set(&regs, USP_X86_RSP, STACK + 8);
+	usp_regs_set(&regs, USP_X86_RBP, STACK);
+	struct usp_expression_input input = { &usp_arch_x86_64, &regs, &memory, 0, 0 };
+	struct usp_rule rule = usp_frame_record_rule(input.arch);
+	uint64_t fp;
+	CHECK_EQ(usp_rule_apply(&rule, &input, &caller), USP_GO_ON);
+	CHECK(usp_regs_get(&caller, USP_X86_RBP, &fp));
+	CHECK_EQ(fp, STACK + 0x100);
 }
 
 // Walks from a stop in JIT code that cannot be read, with the frame pointer at the third word.
@@ -119,6 +137,7 @@ int main(void)
 {
 	test_expressions();
 	test_expressions_that_fail();
+	test_frame_pointer_is_restored_from_below_sp();
 	test_short_slice_keeps_found_frames_without_their_signatures();
 	test_zeroes_are_no_root();
 	test_frame_pointer_loop_ends();
