@@ -168,6 +168,17 @@ static uint64_t sp_of(const struct usp_expression_input *input)
 	return input->regs->value[input->arch->sp_reg];
 }
 
+// A function that is at the top of the stack, or next to it, may not have left its goroutine's
+// stack yet, or be back on it.
+static bool is_on_user_stack(const struct usp_expression_input *input, const struct usp_walk *walk)
+{
+	const struct usp_frame *frame = &walk->frames[walk->count - 1];
+	struct thread thread;
+	return (frame->interrupted || frame[-1].interrupted) &&
+	       read_thread(input, &thread) == USP_GO_ON && thread.has_user &&
+	       holds(&thread.user, sp_of(input));
+}
+
 // The functions below find the sp that the frame had on its caller's stack.
 
 static enum usp_stop leave_system_stack(const struct usp_expression_input *input, uint64_t *sp)
@@ -298,7 +309,7 @@ static enum usp_stop step_across_stacks(const struct usp_rule *rule,
 	} else if (rule->go_switch == USP_GO_OTHER_STACK) {
 		stop = leave_by_frame_pointer(rule, input, sp);
 	} else if (rule->go_switch == USP_GO_C_CALL || rule->go_switch == USP_GO_OLD_C_CALL) {
-		stop = leave_c_call(rule, input, sp, &g);
+		stop = is_on_user_stack(input, walk) ? USP_GO_ON : leave_c_call(rule, input, sp, &g);
 		if (stop != USP_GO_ON && walk->frames[walk->count - 1].interrupted)
 			stop = leave_system_stack(input, sp);
 	} else {
