@@ -328,9 +328,10 @@ enum usp_capture usp_beam_capture(void *state, struct usp_hold *hold)
 		return USP_CAPTURE_NONE;
 	struct visit visit;
 	visit.node = node;
-	visit.layout = node->layout;
 	visit.hold = hold;
+	// The layout is published first, so in this order no scheduler comes without one.
 	visit.scheduler = usp_beam_scheduler_find(node->schedulers, last->sp);
+	visit.layout = node->layout;
 	visit.head = (struct capture){ 0 };
 	usp_buffer_extend(hold->capture, sizeof(visit.head));
 
