@@ -309,7 +309,8 @@ static enum usp_stop step_across_stacks(const struct usp_rule *rule,
 	} else if (rule->go_switch == USP_GO_OTHER_STACK) {
 		stop = leave_by_frame_pointer(rule, input, sp);
 	} else if (rule->go_switch == USP_GO_C_CALL || rule->go_switch == USP_GO_OLD_C_CALL) {
-		stop = is_on_user_stack(input, walk) ? USP_GO_ON : leave_c_call(rule, input, sp, &g);
+		stop = is_on_user_stack(input, walk) ? USP_GO_ON
+						     : leave_c_call(rule, input, sp, &g);
 		if (stop != USP_GO_ON && walk->frames[walk->count - 1].interrupted)
 			stop = leave_system_stack(input, sp);
 	} else {

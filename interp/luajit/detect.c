@@ -75,7 +75,6 @@ static bool try_fde(const struct usp_module *module, uint64_t elf_vaddr,
 static bool search_index(const struct usp_module *module, const struct usp_segment *index,
 			 struct usp_luajit_layout *layout)
 {
-
 	USP_CLEANUP(usp_freep) uint8_t *chunk = usp_alloc(CHUNK_SIZE);
 	uint64_t size = USP_MIN(index->file_size, SEARCH_MAX);
 	int32_t start, fde, last_start = INT32_MAX, last_fde = 0;

@@ -205,7 +205,7 @@ bool usp_luajit_may_write(struct usp_luajit_instruction instruction, unsigned sl
 static bool find_load(struct usp_memory *memory, const struct usp_luajit_proto *proto,
 		      unsigned slot, uint32_t *position, struct usp_luajit_instruction *ret)
 {
-	for (unsigned i = 0; i<SEARCH_MAX && * position> 1; i++) {
+	for (unsigned i = 0; *position > 1 && i < SEARCH_MAX; i++) {
 		if (!usp_luajit_proto_instruction(memory, proto, --*position, ret))
 			break;
 		if (usp_luajit_may_write(*ret, slot))

@@ -5,7 +5,6 @@
 #include "trace.h"
 
 enum {
-
 	TRACE_FRAME_MAX = 1024 + 64, // 256 spill slots, two registers, and an exit's number.
 	EXIT_FRAME_MAX = 512,
 	ARM64_FRAME_RECORD = 192,
