@@ -134,6 +134,16 @@ void usp_tracker_note_exit(struct usp_tracker *tracker, pid_t tid, uint64_t time
 	usp_roster_end_thread(&tracker->roster, tid, time_ns);
 }
 
+static void apply_exec(struct usp_tracker *tracker, const struct usp_record *record)
+{
+	bool was_known = find_process(tracker, record->pid);
+	struct usp_process *process =
+		start_image(tracker, record->pid, record->comm, record->time_ns);
+	// Its earlier samples are of a program that can no longer be read.
+	if (!was_known)
+		process->unknown_until_ns = record->time_ns;
+}
+
 static void apply_fork(struct usp_tracker *tracker, const struct usp_record *record)
 {
 	struct usp_roster *roster = &tracker->roster;
@@ -173,7 +183,7 @@ void usp_tracker_apply(struct usp_tracker *tracker, const struct usp_record *rec
 		break;
 	case PERF_RECORD_COMM:
 		if (record->misc & PERF_RECORD_MISC_COMM_EXEC)
-			start_image(tracker, record->pid, record->comm, record->time_ns);
+			apply_exec(tracker, record);
 		usp_tracker_note_thread(tracker, record->pid, record->tid, record->comm,
 					record->time_ns);
 		break;

@@ -76,10 +76,10 @@ class Box:
         return {"PATH": "/usr/local/bin:/usr/bin:/bin:/usr/sbin", "HOME": str(self.path),
                 "LANG": "C.UTF-8", **(more or {})}
 
-    def start(self, *command, env=None, privileged=False, **options):
+    def start(self, *command, env=None, privileged=False, user=NOBODY, **options):
         """Starts a command with pipes. Its process group is killed when the test ends."""
         if os.geteuid() == 0 and not privileged:
-            options.update(user=NOBODY, group=NOBODY, extra_groups=[])
+            options.update(user=user, group=NOBODY, extra_groups=[])
         for stream in ("stdin", "stdout", "stderr"):
             options.setdefault(stream, subprocess.PIPE)
         child = subprocess.Popen(list(map(str, command)), cwd=self.path, env=self.environment(env),

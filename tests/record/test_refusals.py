@@ -3,6 +3,8 @@ import pytest
 
 from harness import PYTHON, chains, live
 
+# The allowance of locked memory is per user, and other recordings may have nobody's.
+LONER = 65533
 CONTAINER = "bpf,io_uring_setup,perf_event_open"
 
 
@@ -22,7 +24,7 @@ def test_under_a_seccomp_filter(box, deny, action, calls, notice):
 
 
 def test_with_no_locked_memory_of_its_own(box):
-    recording = chains.record(box, seconds=2, via=("prlimit", "--memlock=0"))
+    recording = chains.record(box, seconds=2, via=("prlimit", "--memlock=0"), user=LONER)
     chains.check(recording)
     assert "locked memory is short" in recording.stderr
 

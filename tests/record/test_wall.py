@@ -26,7 +26,7 @@ def test_a_program_that_sleeps_three_quarters(box, busy, env, burst):
 @SAMPLERS
 def test_a_thread_is_stopped_once_if_its_stack_needs_more_registers(box, busy, env):
     recording = box.record(busy, "alloca", 0.5, 1, flags=["--wall"], env=env)
-    waits = recording.stacks.under("epoll_wait")
+    waits = recording.stacks.where(lambda stack: "epoll" in "".join(stack.names[-1:]))
     waits.require(lambda stack: stack.whole and stack.has("wait_with_alloca"), 0.99, samples=200)
     assert 1 <= int(recording.stdout.split()[-1]) <= 5
 

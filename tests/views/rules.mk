@@ -1,3 +1,4 @@
+PACKAGES_test += fonts-dejavu-core
 PACKAGES_test += chromium chromium-driver python3-selenium python3-jsonschema linux-perf g++ \
 	libc6-dbg
 # Debian's npm cannot be installed beside a Node.js from elsewhere.
