@@ -32,6 +32,12 @@ def test_spread_is_the_median_and_the_quartiles():
     assert figures.spread([7], "%") == "7%"
 
 
+def test_stretch_sees_interruptions_and_not_a_change_of_speed():
+    steady = [100] * 15 + [200] * 15
+    assert figures.stretch(steady) == 1
+    assert figures.stretch([190, *steady[1:]]) == pytest.approx(1.02)
+
+
 @pytest.mark.parametrize("other, theirs, limit, ending", [
     ("peer", [10, 20, 900], 0.1, "| 0.100 | ≤ 0.1: met |"),
     ("peer", [10, 19, 900], 0.1, "| 0.105 | ≤ 0.1: **missed** |"),

@@ -41,7 +41,7 @@ def measure(name: str, target: targets.Target) -> Cost:
 def compare(language: str, limits: dict[str, Optional[float]]) -> Iterator[Line]:
     names = [name for name in ("unspool", *limits) if shutil.which(PROFILERS[name].program)]
     for depth in DEPTHS:
-        with targets.started(language, depth) as target:
+        with targets.started(language, depth=depth) as target:
             target.keep_busy()
             costs = interleave(ROUNDS, {name: partial(measure, name, target) for name in names})
         for name, limit in limits.items():

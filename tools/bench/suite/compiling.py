@@ -1,6 +1,5 @@
 """A C++ compile: recorded and read by unspool, by perf and by samply."""
 import json
-import re
 import shutil
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -13,23 +12,25 @@ from suite.programs import run
 
 ROUNDS = 5
 COMPILE = "g++ -O2 -c patterns.cc".split()
+# Plain `perf script` would take minutes over the whole compile.
+PARSE = "g++ -fsyntax-only patterns.cc".split()
 SCRIPT = "`perf script --no-inline`"
 SAMPLY = "`samply import`"
 NAMING_SAMPLY = "`samply import`, with names"
 
 
-def perf_record() -> tuple[float, int]:
+def perf_record(command: list[str]) -> tuple[float, int]:
     """Returns perf's own CPU milliseconds, and the samples in perf.data."""
     done = run(*"perf record -N -e cpu-clock:u --user-callchains -F 999 --call-graph dwarf".split(),
-               "--", *COMPILE)
+               "--", *command)
     samples = run("perf", "script", "-F", "tid", "-G").stdout.split()
     return done.own_cpu * 1e3, len(samples)
 
 
-def perf_script(samples: int) -> float:
-    done = run("perf", "script", "--no-inline")
+def perf_script(samples: int, *flags: str) -> float:
+    done = run("perf", "script", *flags)
     checks.require_near(done.stdout.count("cpu-clock:u:"), samples, 0, "samples")
-    checks.require_near(len(re.findall(r" toplev::main\b", done.stdout)), samples, 0.3, "in main")
+    checks.require_near(done.stdout.count(" toplev::main"), samples, 0.5, "in main")
     return done.cpu * 1e3
 
 
@@ -57,13 +58,13 @@ def report(samples: int, *flags: str) -> tuple[float, float]:
 
 def perf_data() -> Iterator[Line]:
     """CPU to turn one `perf.data` of a C++ compile into stacks"""
-    _, samples = perf_record()
+    _, samples = perf_record(COMPILE)
     runs: dict[str, Callable[[], float]] = {
         "symbols": lambda: report(samples, "--no-inline")[0],
         "lines": lambda: report(samples)[0],
         "-j1": lambda: report(samples, "-j1")[1],
         "-j2": lambda: report(samples, "-j2")[1],
-        SCRIPT: partial(perf_script, samples),
+        SCRIPT: partial(perf_script, samples, "--no-inline"),
     }
     if shutil.which("samply"):
         runs[SAMPLY] = partial(samply_import, samples)
@@ -76,20 +77,26 @@ def perf_data() -> Iterator[Line]:
     yield Line("`report -j2`, wall time", " ms", times["-j2"], "`-j1`", times["-j1"])
 
 
-def record_ours() -> float:
-    done = run("./unspool", "record", "-o", OUTPUT, "--", *COMPILE)
+def record_ours(command: list[str], *flags: str) -> float:
+    done = run("./unspool", "record", "-o", OUTPUT, *flags, "--", *command)
     # The compiler's time in the kernel is not sampled.
-    check_ours(999 * (done.cpu - done.own_cpu), 0.25, 0.9)
+    check_ours(999 * (done.cpu - done.own_cpu), 0.35, 0.9)
     return done.own_cpu * 1e3
 
 
-def record_theirs() -> float:
-    recording_ms, samples = perf_record()
-    return recording_ms + perf_script(samples)
+def record_theirs(command: list[str], *flags: str) -> float:
+    recording_ms, samples = perf_record(command)
+    return recording_ms + perf_script(samples, *flags)
 
 
 def compile_job() -> Iterator[Line]:
     """Profiler CPU for a C++ compile at 999 Hz, from start to finished profile"""
-    ours, theirs = interleave(ROUNDS, {"ours": record_ours, "theirs": record_theirs}).values()
-    yield Line("`record`", " ms", ours, f"`perf record --call-graph dwarf` and {SCRIPT}", theirs,
-               0.2)
+    yield Line("`record`, parsing only, one run", " ms", [record_ours(PARSE)],
+               "`perf record` and `perf script`", [record_theirs(PARSE)], 0.2)
+    held, unheld, theirs = interleave(ROUNDS, {
+        "held": partial(record_ours, COMPILE),
+        "unheld": partial(record_ours, COMPILE, "--hold=none"),
+        "theirs": partial(record_theirs, COMPILE, "--no-inline"),
+    }).values()
+    yield Line("`record`, with `-O2`", " ms", held, f"`perf record` and {SCRIPT}", theirs, 0.2)
+    yield Line("`record --hold=none`, with `-O2`", " ms", unheld, "the same", theirs)

@@ -6,6 +6,7 @@ from typing import NamedTuple, Optional, TypeVar
 
 Key = TypeVar("Key")
 Result = TypeVar("Result")
+NEIGHBOURS = 15
 HEADER = "| measure | unspool | beside | ratio | target |\n|---|---|---|---|---|"
 
 
@@ -23,6 +24,15 @@ def interleave(rounds: int, runs: Mapping[Key, Callable[[], Result]]) -> dict[Ke
 def quantile(values: Sequence[float], share: float) -> float:
     """The least value that `share` of them do not exceed."""
     return sorted(values)[max(math.ceil(share * len(values)) - 1, 0)]
+
+
+def stretch(times: Sequence[int]) -> float:
+    """How much longer equal steps took than if each had taken the median of its neighbours.
+
+    A change in the machine's speed moves that median too. An interruption does not.
+    """
+    groups = (times[start:start + NEIGHBOURS] for start in range(0, len(times), NEIGHBOURS))
+    return sum(times) / sum(statistics.median(group) * len(group) for group in groups)
 
 
 def number(value: float) -> str:

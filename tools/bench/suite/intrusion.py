@@ -7,37 +7,59 @@ from functools import partial
 from typing import NamedTuple
 
 from suite import checks, targets
-from suite.figures import Line, interleave, quantile
+from suite.figures import Line, interleave, quantile, stretch
 from suite.profilers import FLOOR, OUTPUT, PROFILERS
 from suite.programs import running
 
 WARM_SECONDS, WORK_SECONDS, SLOWDOWN_ROUNDS = 0.1, 0.25, 15
-WATCH_SECONDS, WATCH_ROUNDS = 1, 3
+ATTACH_SECONDS, WATCH_SECONDS, WATCH_ROUNDS = 0.2, 1, 3
 
 
-def slowdown_percent(name: str, hz: int, target: targets.Target) -> float:
+class Slowdown(NamedTuple):
+    """In percent."""
+    by_unit: float
+    end_to_end: float
+
+
+def measure_slowdown(name: str, hz: int, target: targets.Target,
+                     warm_seconds: float = WARM_SECONDS) -> Slowdown:
     """Beside the same work in the same process, just before and just after."""
     profiler = PROFILERS[name]
     bare = target.work_for(WORK_SECONDS / 2)
     with running(*profiler.attach(target, hz)) as program:
-        target.work_for(WARM_SECONDS)
-        profiled = target.work_for(WORK_SECONDS / 2) + target.work_for(WORK_SECONDS / 2)
+        target.work_for(warm_seconds)
+        profiled = target.work(2 * len(bare))
         done = program.interrupt()
-    bare += target.work_for(WORK_SECONDS / 2)
+    bare += target.work(len(bare))
     samples = profiler.count_samples(done, target)
     checks.require(samples > hz * WORK_SECONDS / 2, f"only {samples} samples")
-    return 100 * (profiled / bare - 1)
+    return Slowdown(100 * (stretch(profiled) / stretch(bare) - 1),
+                    100 * (sum(profiled) / sum(bare) - 1))
+
+
+def slowdown_lines(title: str, slow: list[float], fast: list[float],
+                   floor: list[float]) -> Iterator[Line]:
+    yield Line(f"{title}, 99 Hz", "%", slow, limit=1)
+    yield Line(f"{title}, 999 Hz", "%", fast, FLOOR, floor, 1.5)
 
 
 def slowdown() -> Iterator[Line]:
     """The target's slowdown by the wall clock, on fixed work 30 calls deep"""
     setups = [("unspool", 99), ("unspool", 999), (FLOOR, 999)]
+    pooled: list[list[float]] = [[] for _ in setups]
     for language in targets.COMMANDS:
         with targets.started(language) as target:
-            slow, fast, floor = interleave(SLOWDOWN_ROUNDS, {
-                setup: partial(slowdown_percent, *setup, target) for setup in setups}).values()
-        yield Line(f"{language}, 99 Hz", "%", slow, limit=1)
-        yield Line(f"{language}, 999 Hz", "%", fast, FLOOR, floor, 1.5)
+            series = interleave(SLOWDOWN_ROUNDS, {
+                setup: partial(measure_slowdown, *setup, target) for setup in setups}).values()
+        yield from slowdown_lines(language, *([run.by_unit for run in runs] for runs in series))
+        for pool, runs in zip(pooled, series):
+            pool.extend(run.end_to_end for run in runs)
+    yield from slowdown_lines("all five, end to end", *pooled)
+    with targets.started("C", 2000) as target:
+        crowded = interleave(5, {
+            hz: partial(measure_slowdown, "unspool", hz, target, 0.6) for hz in (99, 999)})
+    for hz, runs in crowded.items():
+        yield Line(f"C beside 2,000 idle threads, {hz} Hz", "%", [run.by_unit for run in runs])
 
 
 class Watch(NamedTuple):
@@ -52,7 +74,7 @@ def watch(name: str, target: targets.Target, own_login: bool = True) -> Watch:
         if name:
             program = stack.enter_context(
                 running(*PROFILERS[name].attach(target, 999), own_login=own_login))
-            time.sleep(WARM_SECONDS)
+            time.sleep(ATTACH_SECONDS)
         with running("./switches", target.tid) as watcher:
             time.sleep(WATCH_SECONDS)
             absences = [list(map(int, line.split()))
@@ -78,10 +100,10 @@ def hold() -> Iterator[Line]:
             yield Line(f"{language}, {title}", " µs", ours, FLOOR, floor)
 
 
-def situation(title: str, own_login: bool = True, rivals: int = 0,
-              nap: float = 0) -> Iterator[Line]:
+def situation(title: str, *arguments: object, own_login: bool = True,
+              rivals: int = 0) -> Iterator[Line]:
     with ExitStack() as stack:
-        crowd = [stack.enter_context(targets.started("Python", nap=nap, own_login=own_login))
+        crowd = [stack.enter_context(targets.started("Python", *arguments, own_login=own_login))
                  for _ in range(1 + rivals)]
         for target in crowd:
             target.keep_busy()
@@ -97,4 +119,4 @@ def verified() -> Iterator[Line]:
     yield from situation("from the same login", own_login=False)
     yield from situation("from another login")
     yield from situation("every core busy", rivals=len(os.sched_getaffinity(0)) - 1)
-    yield from situation("a target that naps", nap=0.0002)
+    yield from situation("a target that naps", 0.0002)

@@ -9,7 +9,7 @@ from suite.figures import Line, interleave
 from suite.profilers import OUTPUT
 from suite.programs import run
 
-HIGH_HZ, UNITS = 4999, 4000
+HIGH_HZ, UNITS = 4999, 20000
 
 
 def record_true() -> float:

@@ -35,6 +35,8 @@ def ten_minutes() -> Iterator[Line]:
                          "are in reformat")
     yield Line(f"Python, {stacks.total():,} samples, {len(stacks):,} distinct stacks", " MB",
                [peak], limit=USUAL_MB)
+    yield Line("its CPU, with the rewrites of the profile, as a share of one core", "%",
+               [100 * done.cpu / done.wall])
 
 
 def crowd_peak(kind: str, count: int) -> float:

@@ -1,5 +1,5 @@
 """The `deep` workloads: running processes that do fixed work on request."""
-import time
+import statistics
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,7 +15,7 @@ COMMANDS = {
     "LuaJIT": ["luajit", "deep.lua"],
     "Erlang": "erl +S 1 +sbwt none +sbwtdcpu none +sbwtdio none -noshell -run deep main".split(),
 }
-TRIAL_UNITS = 200
+TRIAL_UNITS = 1000
 
 
 class Target:
@@ -24,31 +24,31 @@ class Target:
         self.requests, self.answers = program.process.stdin, program.process.stdout
         self.pid, self.depth = program.pid, depth
         self.work(TRIAL_UNITS)
-        self.units_per_second = TRIAL_UNITS / self.work(TRIAL_UNITS)
+        self.units_per_second = 1e9 / statistics.median(self.work(TRIAL_UNITS))
         busiest = max(Path(f"/proc/{self.pid}/task").iterdir(),
                       key=lambda task: int((task / "schedstat").read_text().split()[0]))
         self.tid = int(busiest.name)
 
-    def work(self, units: int) -> float:
-        """Returns the seconds that it took, by the wall clock."""
-        start = time.monotonic()
+    def work(self, units: int) -> list[int]:
+        """Returns the nanoseconds that each unit took, by the wall clock."""
         print(units, file=self.requests, flush=True)
-        require(self.answers.readline() == "done\n", "the target has died")
-        return time.monotonic() - start
+        times = list(map(int, self.answers.readline().split()))
+        require(len(times) == units + 1, "the target has died")
+        return [end - start for start, end in zip(times, times[1:])]
 
-    def work_for(self, seconds: float) -> float:
+    def work_for(self, seconds: float) -> list[int]:
         """The same work each time, which takes about that long undisturbed."""
         return self.work(round(seconds * self.units_per_second))
 
     def keep_busy(self) -> None:
-        print(10 ** 9, file=self.requests, flush=True)
+        print(0, file=self.requests, flush=True)
 
 
 @contextmanager
-def started(language: str, depth: int = DEPTH, nap: float = 0,
+def started(language: str, *arguments: object, depth: int = DEPTH,
             own_login: bool = True) -> Iterator[Target]:
     if language == "Erlang":
         run("erlc", "deep.erl")
-    command = [*COMMANDS[language], depth, *([nap] if nap else [])]
+    command = [*COMMANDS[language], depth, *arguments]
     with running(*command, own_login=own_login, piped=True) as program:
         yield Target(program, depth)

@@ -4,20 +4,26 @@
 
 main([Depth]) ->
     case io:fread("", "~d") of
+        {ok, [0]} ->
+            for_ever(list_to_integer(Depth));
         {ok, [Units]} ->
-            repeat(Units, list_to_integer(Depth)),
-            io:put_chars("done\n"),
+            Times = repeat(Units, list_to_integer(Depth), [os:perf_counter(nanosecond)]),
+            io:put_chars([[[integer_to_binary(Time), " "] || Time <- Times], "\n"]),
             main([Depth]);
         _ ->
             halt()
     end.
 
-repeat(0, _) -> ok;
-repeat(Units, Depth) ->
+for_ever(Depth) ->
     descend(Depth),
-    repeat(Units - 1, Depth).
+    for_ever(Depth).
 
-descend(1) -> leaf(100000, 0) + 1;
+repeat(0, _, Times) -> lists:reverse(Times);
+repeat(Units, Depth, Times) ->
+    descend(Depth),
+    repeat(Units - 1, Depth, [os:perf_counter(nanosecond) | Times]).
+
+descend(1) -> leaf(20000, 0) + 1;
 descend(Depth) -> descend(Depth - 1) + 1.
 
 leaf(0, X) -> X;
