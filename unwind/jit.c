@@ -19,16 +19,21 @@ static bool sets(const struct usp_instruction *instruction, unsigned reg, unsign
 	return false;
 }
 
-// The frame pointer is not the frame's own if the code ahead sets it, or returns without it.
+// The frame pointer is not the frame's own if the code ahead sets it, or returns without it. A
+// stub, which runs straight to a jump through memory, leaves the return to its target.
 static bool find_rule_ahead(struct usp_flow_graph *graph, struct usp_text *text,
 			    const struct usp_frame *frame, struct usp_rule *ret)
 {
 	const struct usp_arch *arch = text->arch;
 	usp_flow_start_in_frame(graph, text, frame->pc, frame->interrupted, BUDGET);
+	// On arm64, a far jump within a function looks the same.
+	bool may_be_stub = frame->interrupted && arch == &usp_arch_x86_64;
 	for (const struct usp_flow_node *node; (node = usp_flow_next(graph));) {
-		if (node->instruction.flow == USP_FLOW_RETURN &&
+		enum usp_flow flow = node->instruction.flow;
+		if ((flow == USP_FLOW_RETURN || (flow == USP_FLOW_LINKED_JUMP && may_be_stub)) &&
 		    usp_rule_until_return(arch, &node->state, ret))
 			return true;
+		may_be_stub &= flow == USP_FLOW_NEXT || flow == USP_FLOW_PADDING;
 		if (sets(&node->instruction, arch->fp_reg, arch->sp_reg)) {
 			struct usp_state state = node->state;
 			usp_state_step(&state, arch, &node->instruction);

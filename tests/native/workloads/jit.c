@@ -1,5 +1,6 @@
 // Machine code in anonymous memory, as a JIT makes it: `outer` keeps a frame pointer, and calls a
-// function that keeps one too, one that has no frame, and then back into C.
+// function that keeps one too, one that has no frame, and then back into C. On x86_64 the
+// second call goes through a stub, as one of a libffi closure does.
 #include "work.h"
 
 #include <stdint.h>
@@ -8,6 +9,8 @@
 enum {
 	FRAMED = 64,
 	FRAMELESS = 96,
+	STUB = 112,
+	STUB_TARGET = 120,
 	CODE_SIZE = 128
 };
 
@@ -45,10 +48,10 @@ static const uint8_t code[CODE_SIZE] = {
 	0,
 	0, // call framed
 	0xe8,
-	FRAMELESS - 18,
+	STUB - 18,
 	0,
 	0,
-	0, // call frameless
+	0, // call stub
 	0xff,
 	0xd7, // call rdi
 	0xc9, // leave
@@ -71,6 +74,9 @@ static const uint8_t code[CODE_SIZE] = {
 	0xfc, // jnz, back to that
 	0x5b, // pop rbx
 	0xc3, // ret
+	[STUB] = 0xff,
+	0x25,
+	STUB_TARGET - STUB - 6, // jmp [rip + 2]
 };
 #endif
 
@@ -96,6 +102,7 @@ int main(int argc, char **argv)
 	if (room == MAP_FAILED)
 		return 1;
 	memcpy(room, code, CODE_SIZE);
+	memcpy(room + STUB_TARGET, &(char *){ room + FRAMELESS }, sizeof(char *));
 	__builtin___clear_cache(room, room + CODE_SIZE);
 	outer = (void (*)(void (*)(void)))room;
 	int status = run_cases(argc, argv, cases, 1);
