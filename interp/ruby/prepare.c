@@ -148,19 +148,11 @@ static void find_naming(struct usp_ruby *ruby, const struct usp_space *space,
 	}
 }
 
-// The process names the file by the pid that it has in its own namespace: the last of NSpid.
+// The process names the file by the pid that it has in its own namespace.
 static bool has_perf_map(pid_t pid)
 {
-	USP_CLEANUP(usp_buffer_deinit) struct usp_buffer status = { 0 };
-	long own_pid = pid;
-	if (usp_proc_read(&status, "/proc/%d/status", pid)) {
-		const char *ids = strstr(usp_buffer_text(&status), "\nNSpid:");
-		for (ids = ids ? strchr(ids, ':') + 1 : ""; *ids == '\t';
-		     ids += strcspn(ids + 1, "\t\n") + 1)
-			own_pid = strtol(ids, NULL, 10);
-	}
 	USP_CLEANUP(usp_freep)
-	char *path = usp_format("/proc/%d/root/tmp/perf-%ld.map", pid, own_pid);
+	char *path = usp_format("/proc/%d/root/tmp/perf-%d.map", pid, usp_proc_own_id(pid));
 	struct stat file;
 	return lstat(path, &file) == 0 && S_ISREG(file.st_mode);
 }
