@@ -3,18 +3,22 @@
 #include "base/clock.h"
 #include "base/cursor.h"
 #include "jit.h"
+#include "lines.h"
 #include "stack.h"
 
 enum {
 	// Before any success, this many failures are no longer bad luck.
 	MAX_EARLY_FAILURES = 100,
+	MAX_INSTRUCTION_WORDS = 4,
+	// The usual path of a simple instruction lies this near to the start of its handler.
+	HANDLER_BYTES = 128,
 };
 
 // What the native frames say about a thread.
 struct signs {
 	bool in_interpreter, in_ruby_code;
-	const struct usp_frame
-		*compiled; // The innermost, inside the innermost rb_vm_exec. Or NULL.
+	// The innermost frames of each kind, inside the innermost rb_vm_exec. Or NULL.
+	const struct usp_frame *compiled, *loop;
 };
 
 static struct signs read_signs(const struct usp_ruby *ruby, const struct usp_walk *walk)
@@ -24,6 +28,8 @@ static struct signs read_signs(const struct usp_ruby *ruby, const struct usp_wal
 		const struct usp_frame *frame = &walk->frames[i];
 		if (!signs.compiled && usp_ruby_is_anonymous(frame))
 			signs.compiled = frame;
+		if (!signs.loop && usp_ruby_frame_in(ruby, frame, &ruby->facts->binary.loop))
+			signs.loop = frame;
 		signs.in_interpreter |= usp_ruby_in_interpreter(ruby, frame);
 		signs.in_ruby_code = usp_ruby_frame_in(ruby, frame, &ruby->facts->binary.exec);
 	}
@@ -99,8 +105,41 @@ static bool list_frames(struct usp_hold *hold, struct usp_memory *memory, struct
 	return capture->truncated || (control.flags & USP_RUBY_KIND_MASK) == USP_RUBY_KIND_DUMMY;
 }
 
+// The loop moves the pc at a jump, and some way into each instruction: before 3.3, at the very end
+// of those that call no method. So at the start of a line, the instruction before the pc may be one
+// that was jumped over. Its first word is the address of its handler, as is that of the one at the
+// pc, and the loop's native pc tells which of the two runs.
+static enum usp_ruby_running find_running(const struct usp_ruby *ruby, struct usp_memory *memory,
+					  const struct usp_frame *loop,
+					  const struct usp_ruby_frame *top)
+{
+	const struct usp_code *code = top->function.code;
+	uint32_t position = usp_ruby_position(top);
+	bool in_helper = !loop->interrupted;
+	if ((in_helper && !usp_ruby_before(ruby->facts->layout, 3, 3)) || !position ||
+	    !usp_ruby_pc_is_inside(top) ||
+	    usp_ruby_line_at(code, position) == usp_ruby_line_at(code, position - 1))
+		return USP_RUBY_RUNNING_BEFORE_PC;
+
+	uint64_t words[MAX_INSTRUCTION_WORDS + 1];
+	size_t at_pc = USP_MIN(position, MAX_INSTRUCTION_WORDS), before = at_pc - 1;
+	if (!usp_memory_read(memory, top->control.pc - at_pc * 8, words, (at_pc + 1) * 8))
+		return USP_RUBY_RUNNING_UNKNOWN;
+	while (before && !usp_ruby_routine_has(&ruby->facts->binary.loop,
+					       words[before] - ruby->attachment.bias))
+		before--;
+	uint64_t into_before = usp_frame_address(loop) - words[before];
+	uint64_t into_at_pc = usp_frame_address(loop) - words[at_pc];
+	// Of the handlers that call a helper, those that move the pc last are short.
+	if (USP_MIN(into_before, into_at_pc) >= HANDLER_BYTES)
+		return in_helper ? USP_RUBY_RUNNING_BEFORE_PC : USP_RUBY_RUNNING_UNKNOWN;
+	if (into_before == into_at_pc)
+		return USP_RUBY_RUNNING_UNKNOWN;
+	return into_before < into_at_pc ? USP_RUBY_RUNNING_BEFORE_PC : USP_RUBY_RUNNING_AT_PC;
+}
+
 static bool copy_frames(struct usp_ruby *ruby, struct usp_hold *hold,
-			const struct usp_ruby_thread *thread, const struct usp_frame *compiled)
+			const struct usp_ruby_thread *thread, const struct signs *signs)
 {
 	size_t frame_size = ruby->facts->layout->frame_size;
 	size_t depth = (thread->frames_end - thread->top_frame) / frame_size;
@@ -123,11 +162,17 @@ static bool copy_frames(struct usp_ruby *ruby, struct usp_hold *hold,
 			 &shown))
 		return false;
 	hold->capture->size = sizeof(*capture) + shown * sizeof(capture->frames[0]);
-	capture->call_stored_pc = compiled && !capture->in_c &&
-				  usp_ruby_call_stores_pc(hold->arch, compiled, hold->memory);
+	capture->call_stored_pc =
+		signs->compiled && !capture->in_c &&
+		usp_ruby_call_stores_pc(hold->arch, signs->compiled, hold->memory);
 	struct usp_hold with_copies = *hold;
 	with_copies.memory = &stack.memory;
-	return usp_ruby_identify(ruby, &with_copies, thread->epochs, capture->frames, shown);
+	if (!usp_ruby_identify(ruby, &with_copies, thread->epochs, capture->frames, shown))
+		return false;
+	if (signs->loop && !signs->compiled && !capture->in_c && shown)
+		capture->running =
+			find_running(ruby, hold->memory, signs->loop, &capture->frames[0]);
+	return true;
 }
 
 // Frames that pass every check of their types are the second proof of the layout.
@@ -173,7 +218,7 @@ enum usp_capture usp_ruby_capture(void *state, struct usp_hold *hold)
 
 	struct usp_ruby_thread thread;
 	bool found = usp_ruby_find_thread(ruby, hold, expected, &thread);
-	bool copied = found && copy_frames(ruby, hold, &thread, signs.compiled);
+	bool copied = found && copy_frames(ruby, hold, &thread, &signs);
 	if (signs.in_ruby_code)
 		judge_layout(ruby, copied);
 	return copied ? USP_CAPTURE_FRAMES : found ? USP_CAPTURE_DOUBT : failure;

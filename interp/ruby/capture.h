@@ -10,9 +10,17 @@ struct usp_ruby_frame {
 	struct usp_ruby_function function;
 };
 
+// Which instruction a frame is running.
+enum usp_ruby_running {
+	USP_RUBY_RUNNING_BEFORE_PC, // As in every caller.
+	USP_RUBY_RUNNING_AT_PC,
+	USP_RUBY_RUNNING_UNKNOWN,
+};
+
 struct usp_ruby_capture {
 	const char *thread_name;
 	bool call_stored_pc; // The innermost frame is compiled, and stored its pc for a call to C.
+	enum usp_ruby_running running; // Of the innermost frame.
 	bool collecting;
 	bool truncated;
 	struct usp_ruby_stack_start stack_start; // Only if the native walk stopped short.
@@ -24,6 +32,11 @@ struct usp_ruby_capture {
 static inline bool usp_ruby_pc_is_inside(const struct usp_ruby_frame *frame)
 {
 	return frame->control.pc - frame->function.addr <= frame->function.position_count * 8;
+}
+
+static inline uint32_t usp_ruby_position(const struct usp_ruby_frame *frame)
+{
+	return (frame->control.pc - frame->function.addr) / 8;
 }
 
 void usp_ruby_cache_init(struct usp_ruby *ruby);

@@ -164,18 +164,22 @@ static bool has_stored_pc(const struct pairing *pairing)
 	return capture->in_c || capture->collecting || capture->call_stored_pc;
 }
 
-// The pc is past the instruction being run.
 static bool find_line(const struct pairing *pairing, size_t index, bool maybe_compiled,
 		      uint32_t *ret)
 {
 	const struct usp_ruby_frame *frame = &pairing->capture->frames[index];
+	enum usp_ruby_running running =
+		index == 0 ? pairing->capture->running : USP_RUBY_RUNNING_BEFORE_PC;
 	*ret = 0;
-	if (index == 0 && maybe_compiled && !has_stored_pc(pairing))
+	if (running == USP_RUBY_RUNNING_UNKNOWN ||
+	    (index == 0 && maybe_compiled && !has_stored_pc(pairing)))
 		return true;
 	if (!usp_ruby_pc_is_inside(frame))
 		return maybe_compiled;
-	uint32_t position = (frame->control.pc - frame->function.addr) / 8;
-	*ret = usp_ruby_line_at(frame->function.code, position - (position > 0));
+	uint32_t position = usp_ruby_position(frame);
+	if (running == USP_RUBY_RUNNING_BEFORE_PC && position)
+		position--;
+	*ret = usp_ruby_line_at(frame->function.code, position);
 	return true;
 }
 

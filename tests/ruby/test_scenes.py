@@ -156,3 +156,17 @@ def test_the_line_that_calls_a_helper(module_box, exact):
     frame = ("Object#look_up", "scenes.rb", line_with(module_box, "The line that hashes"))
     exact.under("Object#look_up", "rb_hash_aref").require(
         lambda stack: frame in ruby_frames(stack), NEARLY_ALL, FEW)
+
+
+def test_no_line_that_is_jumped_over(module_box, ruby, exact):
+    source = (module_box.path / "scenes.rb").read_text().splitlines()
+
+    def text(stack):
+        [line] = (frame.line for frame in ruby_frames(stack) if frame.name == "Object#branch")
+        return source[line - 1] if line else ""
+
+    stacks = exact.under("Object#branch")
+    stacks.require(lambda stack: "Jumped over" not in text(stack), 0.98, FEW)
+    if not ruby.jit:
+        stacks.require(text, 0.75, FEW)
+        stacks.under("[gc]").require(lambda stack: "that allocates" in text(stack), NEARLY_ALL, 5)

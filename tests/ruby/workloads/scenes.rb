@@ -89,6 +89,20 @@ def look_up
   nil
 end
 
+def branch(count)
+  while count > 0
+    if count < 0
+      count += 1 # Jumped over.
+    end
+    text = "text" # The line that allocates.
+    if text
+      count -= 1
+    else
+      count += 1 # Jumped over.
+    end
+  end
+end
+
 Thread.new { asleep }
 cart = Shop::Cart.new
 anonymous = Class.new { def nameless = work }.new
@@ -112,6 +126,7 @@ play { outer }
 2.times { play { allocate } }
 3.times { play { compute } }
 play { look_up }
+3.times { play { branch(10_000) } }
 Thread.new do
   Thread.current.name = "a name of more than fifteen bytes"
   play { in_thread }
