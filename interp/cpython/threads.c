@@ -15,6 +15,8 @@ enum {
 	HINT_SLOTS = 8192,
 	STATES_PER_THREAD = 6,
 	SEARCH_MAX = 1 << 14,
+	// So many frames that were read in vain count as one more state.
+	FRAMES_PER_STATE = 32,
 	// A search that is only a precaution may read this many states a sample, on average.
 	STATES_PER_SAMPLE = 16,
 	PTHREAD_SIZE_MAX = 2048,
@@ -116,6 +118,8 @@ static enum usp_py_chain take_state(struct search *search, const struct usp_py_s
 		if (!search->pthread || owner_of(search, state) == OWNER_HELD)
 			search->pthread = usp_py_u64(state->bytes, search->layout->thread_pthread);
 	} else {
+		search->visited += (hold->capture->size - size) / sizeof(struct usp_py_frame) /
+				   FRAMES_PER_STATE;
 		hold->capture->size = size;
 		*usp_py_capture_of(hold) = before;
 	}

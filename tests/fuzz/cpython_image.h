@@ -22,7 +22,7 @@ struct image {
 	struct usp_memory memory;
 	uint8_t bytes[IMAGE_SIZE]; // The C stack comes first.
 	size_t used;
-	uint64_t inner_frame, outer_frame;
+	uint64_t thread, inner_frame, outer_frame;
 	struct usp_py_facts facts;
 	struct usp_module module;
 	struct usp_mapping mapping;
@@ -39,6 +39,7 @@ struct image {
 static inline size_t image_read(struct usp_memory *memory, uint64_t addr, void *buffer, size_t size)
 {
 	const struct image *image = USP_CONTAINER_OF(memory, struct image, memory);
+	memory->late_reads++;
 	if (addr - IMAGE_BASE >= IMAGE_SIZE)
 		return 0;
 	size = USP_MIN(size, IMAGE_SIZE - (addr - IMAGE_BASE));
@@ -176,6 +177,7 @@ static inline void image_add_interpreter(struct image *image)
 			  thread + layout->thread_root_cframe);
 	if (layout->thread_chunk)
 		image_put(image, thread + layout->thread_chunk, IMAGE_BASE + image->used);
+	image->thread = thread;
 	image->outer_frame = image_call(image, thread, 3, "outer", 0);
 	image->inner_frame = image_call(image, thread, 1, "inner", image->outer_frame);
 }

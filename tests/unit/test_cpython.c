@@ -48,6 +48,26 @@ static void test_cycle(struct image *image)
 	CHECK_EQ(image_sample(image, 100), USP_CAPTURE_DOUBT);
 }
 
+// Each state has frames to read before it can be told from the thread's own.
+static void test_endless_states_with_long_chains(struct image *image)
+{
+	const struct usp_py_layout *layout = &image->facts.layout;
+	if (image->facts.minor < 13)
+		return;
+	uint64_t frame = 0;
+	for (int i = 0; i < 200; i++) {
+		uint64_t previous = frame;
+		frame = image_alloc(image, usp_py_frame_size(layout));
+		image_put(image, frame + layout->frame_code, IMAGE_BASE);
+		image_put(image, frame + layout->frame_previous, previous);
+	}
+	image_put(image, image->thread + layout->thread_chunk, 0);
+	image_put(image, image->thread + layout->thread_frame, frame);
+	image_put(image, image->thread + layout->thread_next, image->thread);
+	CHECK_EQ(image_sample(image, 4096), USP_CAPTURE_DOUBT);
+	CHECK(image->memory.late_reads < 600000);
+}
+
 // Of a thread that waits in the kernel, there may be no more than pc and sp.
 static void test_native_walk_that_stops_at_once(struct image *image)
 {
@@ -70,6 +90,7 @@ int main(void)
 		test_opcode_functions_are_hidden_with_the_dispatch_loop,
 		test_depth_limit,
 		test_cycle,
+		test_endless_states_with_long_chains,
 		test_native_walk_that_stops_at_once,
 	};
 	for (size_t i = 0; i < usp_py_table_count; i++) {
