@@ -24,6 +24,13 @@ def test_alternating_chains_in_each_version(box, version):
     chains.check(chains.record(box, python=[cpython.Python.find(version).path]))
 
 
+def calls_through_libffi(stack, arch):
+    """On arm64, ffi_call ends in a tail call to a function that has no symbol."""
+    between = stack.names[stack.names.index("a_inner"):stack.names.index("leaf_a")]
+    wanted = ("ffi_call", "libffi.so") if arch == "arm64" else "ffi_call"
+    return any(name.startswith(wanted) for name in between)
+
+
 @pytest.mark.guest
 @pytest.mark.sanitize
 def test_python_frames_replace_the_dispatch_loop(box):
@@ -31,5 +38,5 @@ def test_python_frames_replace_the_dispatch_loop(box):
     stacks.require(lambda stack: cpython.names(stack) == [
         "<module>", "main", "a_outer", "a_middle", "a_inner"], 0.95, samples=20)
     stacks.require(lambda stack: not stack.has("_PyEval_EvalFrameDefault"), 1, samples=20)
-    stacks.require(lambda stack: stack.has("Py_RunMain", "<module>", "a_inner", "ffi_call"), 0.95,
-                   samples=20)
+    stacks.require(lambda stack: stack.has("Py_RunMain", "<module>", "a_inner")
+                   and calls_through_libffi(stack, box.arch), 0.95, samples=20)
