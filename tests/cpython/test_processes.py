@@ -53,6 +53,17 @@ def test_threads_in_a_pid_namespace_without_robust_lists(box, python):
             lambda stack: names(stack)[-2:] == [f"twin_{name}", "burn"], 1)
 
 
+def test_a_program_that_sleeps_three_quarters(box, python):
+    recording = box.record(python.path, cpython.workload(box, "doze.py"), cpython.leaves(box), 10,
+                           flags=["--wall"])
+    # Samples in the leaf count even if they are unverified.
+    stacks = recording.stacks.where(lambda stack: stack.has("doze") or stack.has("leaf_a"))
+    asleep = stacks.share(
+        lambda stack: stack.whole and names(stack) == ["<module>", "doze", "rest"])
+    print(f"{asleep:.1%} asleep; by its own clock {float(recording.stdout):.1%}")
+    assert asleep == pytest.approx(float(recording.stdout), abs=0.05), stacks.show()
+
+
 @pytest.mark.parametrize("via", [(), ("unshare", "-Upf")], ids=["plain", "namespace"])
 def test_dump_of_waiting_threads(box, python, via):
     if via and box.run(*via, "true", status=None).returncode:
