@@ -54,6 +54,14 @@ def test_without_the_slice_hint_no_wrong_stack_is_verified(box):
         assert "try --hold=ptrace" in recording.stderr
 
 
+def test_on_cpus_where_no_reader_may_run(box, deny):
+    outside = (deny, "refuse", "sched_setaffinity")
+    recording = chains.record(box, seconds=0.4, via=outside)
+    assert "outside unspool's own cpuset" in recording.stderr
+    recording.stacks.under("leaf_a").require(lambda stack: not stack.verified, 1, samples=20)
+    chains.check(chains.record(box, seconds=2, via=outside, flags=["--hold=ptrace"]), verified=0.97)
+
+
 def test_with_too_few_descriptors_for_all_threads(box, busy):
     target = box.start(busy, "idle", 60, 200)
     target.stdout.readline()

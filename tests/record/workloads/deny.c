@@ -18,9 +18,9 @@ static const struct {
 	const char *name;
 	unsigned number;
 } calls[] = {
-	CALL(bpf),	  CALL(io_uring_setup),	  CALL(perf_event_open),
-	CALL(ptrace),	  CALL(process_vm_readv), CALL(sched_setattr),
-	CALL(pidfd_open), CALL(get_robust_list),
+	CALL(bpf),	  CALL(io_uring_setup),	   CALL(perf_event_open),
+	CALL(ptrace),	  CALL(process_vm_readv),  CALL(sched_setattr),
+	CALL(pidfd_open), CALL(sched_setaffinity), CALL(get_robust_list),
 };
 
 enum {
