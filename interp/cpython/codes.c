@@ -3,10 +3,10 @@
 // A freed code object's address is reused at once, and often its strings' addresses with it. So a
 // cached one is checked on every use: by its co_version where there is one, else by its strings.
 #include "cpython.h"
-#include "gather.h"
 #include "objects.h"
 
 #include "base/hash.h"
+#include "interp/gather.h"
 
 enum part {
 	PART_LINES,
@@ -18,7 +18,7 @@ enum part {
 enum {
 	CODE_SLOTS = 4096,
 	// Code objects that are checked together.
-	GROUP_MAX = USP_PY_GATHER_MAX / (1 + PART_COUNT),
+	GROUP_MAX = USP_GATHER_MAX / (1 + PART_COUNT),
 	GROUP_INDEX_SIZE = 4 * GROUP_MAX,
 	// Of so many of the innermost, every part is checked.
 	THOROUGH_COUNT = 2,
@@ -52,7 +52,7 @@ struct group {
 	const struct usp_py_layout *layout;
 	struct usp_hold *hold;
 	bool innermost;
-	struct usp_py_gather gather;
+	struct usp_gather gather;
 	struct member members[GROUP_MAX];
 	size_t count;
 	uint8_t index[GROUP_INDEX_SIZE]; // A hash table of places in `members`, from 1.
@@ -95,11 +95,11 @@ static enum part first_part_to_check(const struct group *group, size_t index)
 
 static bool read_members(struct group *group)
 {
-	struct usp_py_gather *gather = &group->gather;
+	struct usp_gather *gather = &group->gather;
 	gather->count = 0;
 	for (size_t i = 0; i < group->count; i++) {
 		struct member *member = &group->members[i];
-		member->head = usp_py_gather_add(gather, member->addr, group->layout->code_size);
+		member->head = usp_gather_add(gather, member->addr, group->layout->code_size);
 		memset(member->parts, 0, sizeof(member->parts));
 		for (size_t part = first_part_to_check(group, i); part < PART_COUNT; part++) {
 			const struct usp_py_witness *witness = &member->known.parts[part];
@@ -109,10 +109,10 @@ static bool read_members(struct group *group)
 				      above->size == witness->size;
 			member->parts[part] =
 				shared ? above
-				       : usp_py_gather_add(gather, witness->addr, witness->size);
+				       : usp_gather_add(gather, witness->addr, witness->size);
 		}
 	}
-	return usp_py_gather_read(gather, group->hold->memory, group->hold->scratch);
+	return usp_gather_read(gather, group->hold->memory, group->hold->scratch);
 }
 
 static bool parse_head(const struct group *group, struct member *member)
@@ -208,7 +208,7 @@ static bool is_shim(const struct member *member)
 
 static bool locate_bytecode(struct group *group)
 {
-	struct usp_py_gather *gather = &group->gather;
+	struct usp_gather *gather = &group->gather;
 	const struct usp_piece *slots[GROUP_MAX];
 	size_t count = group->count;
 	gather->count = 0;
@@ -216,11 +216,11 @@ static bool locate_bytecode(struct group *group)
 		const struct member *member = &group->members[i];
 		slots[i] = NULL;
 		if (member->tlbc_index && !is_shim(member))
-			slots[i] = usp_py_gather_add(gather,
-						     tlbc_slot(group, member, member->tlbc_index),
-						     sizeof(uint64_t));
+			slots[i] =
+				usp_gather_add(gather, tlbc_slot(group, member, member->tlbc_index),
+					       sizeof(uint64_t));
 	}
-	if (!usp_py_gather_read(gather, group->hold->memory, group->hold->scratch))
+	if (!usp_gather_read(gather, group->hold->memory, group->hold->scratch))
 		return false;
 	for (size_t i = 0; i < count; i++) {
 		struct member *member = &group->members[i];

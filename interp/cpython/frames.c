@@ -5,8 +5,9 @@
 //   3.11   from a `cframe`'s current frame up to that of the `cframe` before it
 //   3.12+  up to an entry frame, which is on the C stack and so is the anchor
 #include "cpython.h"
-#include "gather.h"
 #include "objects.h"
+
+#include "interp/gather.h"
 
 enum {
 	CHUNK_SIZE = 16384, // DATA_STACK_CHUNK_SIZE in Python/pystate.c.
@@ -31,7 +32,7 @@ struct walker {
 	// Frames that were fetched ahead: the newest chunk of the data stack, or the last chain.
 	uint64_t chunk;
 	struct usp_piece window;
-	struct usp_py_gather hinted;
+	struct usp_gather hinted;
 	size_t next_hint;
 	uint8_t copy[USP_PY_STRUCT_MAX];
 };
@@ -227,8 +228,8 @@ static void fetch_last_chain(struct walker *walker)
 	if (!usp_memo_get(&walker->process->chains, walker->state->addr, hints))
 		return;
 	for (size_t i = 0; i < CHAIN_HINTS && hints[i]; i++)
-		usp_py_gather_add(&walker->hinted, hints[i], walker->frame_size);
-	if (!usp_py_gather_read(&walker->hinted, walker->hold->memory, walker->hold->scratch))
+		usp_gather_add(&walker->hinted, hints[i], walker->frame_size);
+	if (!usp_gather_read(&walker->hinted, walker->hold->memory, walker->hold->scratch))
 		walker->hinted.count = 0;
 }
 

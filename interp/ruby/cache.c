@@ -3,13 +3,11 @@
 // read at all. In a later epoch, the witnesses of all frames are read again in one batch.
 #include "base/hash.h"
 #include "capture.h"
+#include "interp/gather.h"
 
 enum {
 	CACHE_SLOTS = 8192,
 	BATCH_FRAMES = 48,
-	BATCH_PIECES = BATCH_FRAMES * USP_RUBY_WITNESS_PIECES,
-	// Reading across a gap is cheaper than another piece. It is under a page, so it is mapped.
-	MAX_GAP = 1024,
 };
 
 union entry {
@@ -33,7 +31,7 @@ struct doubt {
 	uint64_t key;
 	union entry entry;
 	union stored_witness stored;
-	uint32_t offsets[USP_RUBY_WITNESS_PIECES]; // Where its pieces are in the batch's bytes.
+	const struct usp_piece *pieces; // Those of its witness, in the gather.
 };
 
 struct lookup {
@@ -42,11 +40,7 @@ struct lookup {
 	struct usp_ruby_epochs epochs;
 	size_t doubt_count;
 	struct doubt doubts[BATCH_FRAMES];
-};
-
-struct wanted {
-	uint64_t addr, end;
-	uint32_t *offset_ret;
+	struct usp_gather gather;
 };
 
 void usp_ruby_cache_init(struct usp_ruby *ruby)
@@ -91,51 +85,12 @@ static bool describe(struct lookup *lookup, struct usp_ruby_frame *frame)
 	return true;
 }
 
-static int compare_wanted(const void *left, const void *right)
-{
-	return USP_COMPARE(((const struct wanted *)left)->addr,
-			   ((const struct wanted *)right)->addr);
-}
-
-// Appends the present bytes of every witness to the scratch buffer.
-static bool read_witnesses(struct lookup *lookup)
-{
-	struct wanted wanted[BATCH_PIECES];
-	size_t count = 0;
-	for (struct doubt *doubt = lookup->doubts; doubt < lookup->doubts + lookup->doubt_count;
-	     doubt++) {
-		const struct usp_ruby_witness *witness = &doubt->stored.witness;
-		for (size_t i = 0; i < witness->count; i++) {
-			uint64_t addr = witness->pieces[i].addr;
-			wanted[count++] = (struct wanted){ addr, addr + witness->pieces[i].size,
-							   &doubt->offsets[i] };
-		}
-	}
-	qsort(wanted, count, sizeof(*wanted), compare_wanted);
-
-	struct usp_piece pieces[BATCH_PIECES];
-	size_t piece_count = 0, total = 0;
-	for (size_t i = 0; i < count;) {
-		uint64_t start = wanted[i].addr, end = start;
-		for (; i < count && wanted[i].addr <= end + MAX_GAP; i++) {
-			*wanted[i].offset_ret = total + (wanted[i].addr - start);
-			end = USP_MAX(end, wanted[i].end);
-		}
-		pieces[piece_count++] = (struct usp_piece){ .addr = start, .size = end - start };
-		total += end - start;
-	}
-	uint8_t *bytes = usp_buffer_extend(lookup->hold->scratch, total);
-	for (size_t i = 0; i < piece_count; bytes += pieces[i++].size)
-		pieces[i].buffer = bytes;
-	return usp_memory_read_pieces(lookup->hold->memory, pieces, piece_count);
-}
-
-static bool still_holds(const struct doubt *doubt, const uint8_t *bytes)
+static bool still_holds(const struct doubt *doubt)
 {
 	const struct usp_ruby_witness *then = &doubt->stored.witness;
 	struct usp_ruby_witness now = { 0 };
 	for (size_t i = 0; i < then->count; i++)
-		usp_ruby_witness_add(&now, then->pieces[i].addr, bytes + doubt->offsets[i],
+		usp_ruby_witness_add(&now, then->pieces[i].addr, doubt->pieces[i].buffer,
 				     then->pieces[i].size);
 	// Compaction may put one block of a method where another was. Their instructions stay.
 	const struct usp_ruby_control *control = &doubt->frame->control;
@@ -148,21 +103,19 @@ static bool settle_doubts(struct lookup *lookup)
 {
 	if (!lookup->doubt_count)
 		return true;
-	struct usp_buffer *scratch = lookup->hold->scratch;
-	size_t start = scratch->size;
-	bool read = read_witnesses(lookup);
-	for (size_t i = 0; i < lookup->doubt_count; i++) {
-		struct doubt *doubt = &lookup->doubts[i];
-		bool holds = read && still_holds(doubt, scratch->data + start);
-		// An entry that no longer holds is erased, as the new one may have another key.
-		if (!holds)
+	struct doubt *end = lookup->doubts + lookup->doubt_count;
+	bool read = usp_gather_read(&lookup->gather, lookup->hold->memory, lookup->hold->scratch);
+	// An entry that no longer holds is erased, as the new one may have another key.
+	for (struct doubt *doubt = lookup->doubts; doubt < end; doubt++)
+		if (!read || !still_holds(doubt))
 			doubt->entry.function.code = NULL;
+	// Only now, because describing a function can move the bytes that were gathered.
+	for (struct doubt *doubt = lookup->doubts; doubt < end; doubt++) {
 		put_entry(lookup, doubt->key, &doubt->entry);
-		if (!holds && !describe(lookup, doubt->frame))
+		if (!doubt->entry.function.code && !describe(lookup, doubt->frame))
 			return false;
 	}
-	scratch->size = start;
-	lookup->doubt_count = 0;
+	lookup->doubt_count = lookup->gather.count = 0;
 	return true;
 }
 
@@ -201,17 +154,24 @@ static bool identify(struct lookup *lookup, struct usp_ruby_frame *frame)
 	    (uint32_t)doubt->stored.witness.hash != doubt->entry.witness_hash ||
 	    doubt->stored.witness.count > USP_RUBY_WITNESS_PIECES)
 		return describe(lookup, frame);
-	return ++lookup->doubt_count < BATCH_FRAMES || settle_doubts(lookup);
+	const struct usp_ruby_witness *witness = &doubt->stored.witness;
+	struct usp_gather *gather = &lookup->gather;
+	doubt->pieces = &gather->pieces[gather->count];
+	for (size_t i = 0; i < witness->count; i++)
+		usp_gather_add(gather, witness->pieces[i].addr, witness->pieces[i].size);
+	bool has_room = ++lookup->doubt_count < BATCH_FRAMES &&
+			gather->count + USP_RUBY_WITNESS_PIECES <= USP_GATHER_MAX;
+	return has_room || settle_doubts(lookup);
 }
 
 bool usp_ruby_identify(struct usp_ruby *ruby, const struct usp_hold *hold,
 		       struct usp_ruby_epochs epochs, struct usp_ruby_frame *frames, size_t count)
 {
-	struct lookup lookup; // Its array is too large to clear in a hold.
+	struct lookup lookup; // Its arrays are too large to clear in a hold.
 	lookup.ruby = ruby;
 	lookup.hold = hold;
 	lookup.epochs = epochs;
-	lookup.doubt_count = 0;
+	lookup.doubt_count = lookup.gather.count = 0;
 	for (size_t i = 0; i < count; i++)
 		if (!identify(&lookup, &frames[i]))
 			return false;

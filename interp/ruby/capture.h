@@ -41,5 +41,6 @@ static inline uint32_t usp_ruby_position(const struct usp_ruby_frame *frame)
 
 void usp_ruby_cache_init(struct usp_ruby *ruby);
 // Fills in the function of each frame, from the cache where that is known to be right.
+// Overwrites the scratch buffer.
 bool usp_ruby_identify(struct usp_ruby *ruby, const struct usp_hold *hold,
 		       struct usp_ruby_epochs epochs, struct usp_ruby_frame *frames, size_t count);

@@ -1,11 +1,11 @@
-#include "gather.h"
+#include "interp/gather.h"
 
 enum {
 	// Under a page, so that no gap can hold an unmapped one.
 	GAP_MAX = 2048
 };
 
-static void sort_by_address(struct usp_py_gather *gather, struct usp_piece **sorted)
+static void sort_by_address(struct usp_gather *gather, struct usp_piece **sorted)
 {
 	static const size_t strides[] = { 23, 10, 4, 1 };
 	for (size_t i = 0; i < gather->count; i++)
@@ -23,11 +23,10 @@ static void sort_by_address(struct usp_py_gather *gather, struct usp_piece **sor
 	}
 }
 
-bool usp_py_gather_read(struct usp_py_gather *gather, struct usp_memory *memory,
-			struct usp_buffer *room)
+bool usp_gather_read(struct usp_gather *gather, struct usp_memory *memory, struct usp_buffer *room)
 {
-	struct usp_piece *sorted[USP_PY_GATHER_MAX], spans[USP_PY_GATHER_MAX], *span = NULL;
-	size_t offsets[USP_PY_GATHER_MAX], span_count = 0, span_offset = 0;
+	struct usp_piece *sorted[USP_GATHER_MAX], spans[USP_GATHER_MAX], *span = NULL;
+	size_t offsets[USP_GATHER_MAX], span_count = 0, span_offset = 0;
 	sort_by_address(gather, sorted);
 	for (size_t i = 0; i < gather->count; i++) {
 		const struct usp_piece *piece = sorted[i];
