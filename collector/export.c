@@ -65,9 +65,12 @@ static uint32_t export_native(struct exporter *exporter, const struct usp_site *
 	for (size_t i = 0; i < USP_MAX(symbols.count, 1); i++) {
 		struct usp_symbol symbol =
 			symbols.count ? symbols.items[i] : (struct usp_symbol){ 0 };
-		USP_CLEANUP(usp_freep) char *offset = NULL;
-		if (!symbol.name || !*symbol.name)
-			symbol.name = offset = offset_name(mapping->module, site->addr);
+		USP_CLEANUP(usp_freep)
+		char *offset =
+			symbol.name && *symbol.name ? NULL
+						    : offset_name(mapping->module, site->addr);
+		if (offset)
+			symbol.name = offset;
 		add_line(exporter, &symbol, USP_LANGUAGE_NATIVE);
 	}
 	return close_location(exporter, exporter->mapping_ids[site->owner],

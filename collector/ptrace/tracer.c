@@ -217,15 +217,13 @@ static bool settle(struct usp_tracer *tracer, struct usp_stopped_thread *thread,
 			kill(getpid(), SIGCHLD); // It may have stopped already.
 		}
 		thread->ended = true;
-	} else if (!info.si_pid) {
-		return false;
 	} else if (is_end(&info)) {
 		// Its parent hears of the end only once we have.
 		if (thread->tid != tracer->child)
 			waitid(P_PID, thread->tid, &info, WEXITED | WNOHANG | __WALL);
 		thread->ended = true;
-	} else if (!read_regs(thread)) {
-		return false; // It was killed just now.
+	} else if (!info.si_pid || !read_regs(thread)) {
+		return false; // The latter if it was killed just now.
 	}
 	visit(context, thread);
 	if (thread->ended)

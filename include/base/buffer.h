@@ -29,7 +29,7 @@ char *usp_buffer_take(struct usp_buffer *buffer);
 	}
 
 #define usp_vector_reserve(vector, wanted) \
-	((void)((wanted) > (vector)->capacity && \
+	((void)(((wanted) > (vector)->capacity || !(vector)->items) && \
 		((vector)->items = usp_vector_grow((vector)->items, &(vector)->capacity, (wanted), \
 						   sizeof(*(vector)->items)))))
 // Adds an undefined element and returns its address.

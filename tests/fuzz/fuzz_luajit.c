@@ -165,7 +165,7 @@ static size_t read_sample(struct usp_luajit_layout *layout)
 	struct usp_attachment attachment = { .arch = arch, .codes = usp_code_table_create() };
 	void *state = usp_runtime_luajit.attach(layout, &attachment, NULL);
 	struct fuzz_memory fake = fuzz_memory_of(image, sizeof(image));
-	struct usp_regs regs = { get(SAMPLE), ~(uint32_t)(get(SAMPLE + 8) >> 32), { 0 } };
+	struct usp_regs regs = { .pc = get(SAMPLE), .known = ~(uint32_t)(get(SAMPLE + 8) >> 32) };
 	memcpy(regs.value, image + (SAMPLE + 16) % IMAGE_SIZE, sizeof(regs.value));
 
 	struct usp_frame frames[NATIVE_FRAMES_MAX];

@@ -103,7 +103,8 @@ def test_doctor_names_locked_memory(box):
 
 
 def test_doctor_names_a_target_that_is_not_dumpable(box):
-    target = box.start(PYTHON, "-uc", "import ctypes; ctypes.CDLL(None).prctl(4, 0); print(); input()")
+    hide = "import ctypes; ctypes.CDLL(None).prctl(4, 0); print(); input()"
+    target = box.start(PYTHON, "-uc", hide)
     target.stdout.readline()
     assert "is not dumpable" in doctor(box, "-p", target.pid, status=1)["target's memory"]
     assert "belongs to user 0" in doctor(box, "-p", 1, status=1)["target's memory"]

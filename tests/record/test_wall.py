@@ -3,8 +3,7 @@ import pytest
 
 from harness import live
 
-SAMPLERS = pytest.mark.parametrize("env", [live.SAMPLERS[name][1] for name in ("preempt", "ptrace")],
-                                   ids=["perf", "ptrace"])
+SAMPLERS = pytest.mark.parametrize("env", [{}, live.SAMPLERS["ptrace"][1]], ids=["perf", "ptrace"])
 
 
 @SAMPLERS
@@ -28,7 +27,8 @@ def test_a_thread_is_stopped_once_if_its_stack_needs_more_registers(box, busy, e
     recording = box.record(busy, "alloca", 0.5, 1, flags=["--wall"], env=env)
     waits = recording.stacks.where(lambda stack: "epoll" in "".join(stack.names[-1:]))
     waits.require(lambda stack: stack.whole and stack.has("wait_with_alloca"), 0.99, samples=200)
-    assert 1 <= int(recording.stdout.split()[-1]) <= 5
+    # On arm64 the C library saves the frame pointer on the stack, and no stop is needed.
+    assert (box.arch == "x86_64") <= int(recording.stdout.split()[-1]) <= 5
 
 
 @SAMPLERS

@@ -134,7 +134,7 @@ static volatile long signals_seen;
 
 static void count_signal(int number)
 {
-	signals_seen += number == SIGRTMIN;
+	signals_seen += number != 0;
 }
 
 // Answers each line on stdin with the number of SIGRTMINs so far, and is busy meanwhile.
