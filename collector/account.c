@@ -25,20 +25,16 @@ static void pay(const struct usp_source_context *context, const struct usp_sampl
 	usp_pipeline_submit(context->pipeline, sample);
 }
 
-// With no frames, and marked.
 static void pay_blindly(struct usp_account *account, const struct usp_source_context *context,
 			enum usp_activity activity, uint64_t end_ns)
 {
-	struct usp_sample blank = { .pid = account->pid, .tid = account->tid };
-	blank.capture_plan = usp_tracker_latest(context->tracker, account->pid);
-	if (!blank.capture_plan)
-		return;
-	usp_tracker_attribute_now(context->tracker, &blank);
-	pay(context, &blank, activity,
-	    activity == USP_ACTIVITY_WAITING ? &account->waiting_ns : &account->runnable_ns,
-	    end_ns);
-	usp_plan_unref(blank.plan);
-	usp_plan_unref(blank.capture_plan);
+	struct usp_sample *blank =
+		usp_tracker_blank_sample(context->tracker, account->pid, account->tid);
+	if (blank)
+		pay(context, blank, activity,
+		    activity == USP_ACTIVITY_WAITING ? &account->waiting_ns : &account->runnable_ns,
+		    end_ns);
+	usp_sample_destroy(blank);
 }
 
 void usp_account_close(struct usp_account *account, const struct usp_source_context *context)
@@ -58,6 +54,20 @@ void usp_account_set_wait(struct usp_account *account, struct usp_sample *sample
 {
 	usp_sample_destroy(account->wait);
 	account->wait = sample;
+}
+
+void usp_account_read_wait(struct usp_account *account, struct usp_inspector *inspector)
+{
+	bool wants_stop;
+	struct usp_sample *sample =
+		usp_inspect_blocked(inspector, account->pid, account->tid, &wants_stop);
+	if (!sample)
+		return;
+	// If the stop never comes, as in an uninterruptible sleep, this much is known.
+	usp_account_set_wait(account, sample);
+	account->wants_stop =
+		wants_stop && usp_inspector_interrupt(inspector, account->pid, account->tid);
+	account->is_read = !account->wants_stop;
 }
 
 void usp_account_pay_wait(struct usp_account *account, const struct usp_source_context *context,

@@ -54,20 +54,6 @@ static void inspect(struct dump *dump)
 	}
 }
 
-// With no frames, and marked.
-static struct usp_sample *blank_sample(const struct dump *dump, const struct usp_proc_stat *stat)
-{
-	struct usp_sample draft = {
-		.pid = dump->pid,
-		.tid = dump->tid,
-		.activity = stat->state == 'R' ? USP_ACTIVITY_RUNNING : USP_ACTIVITY_WAITING,
-	};
-	struct usp_sample *sample = usp_sample_create(&draft);
-	sample->capture_plan = usp_tracker_latest(dump->tracker, dump->pid);
-	usp_tracker_attribute_now(dump->tracker, sample);
-	return sample;
-}
-
 static struct usp_error *inspect_threads(struct dump *dump)
 {
 	USP_CLEANUP(usp_ids_deinit) struct usp_ids tids = { 0 };
@@ -82,7 +68,12 @@ static struct usp_error *inspect_threads(struct dump *dump)
 			continue;
 		inspect(dump);
 		any_seen |= dump->sample != NULL;
-		struct usp_sample *sample = dump->sample ? dump->sample : blank_sample(dump, &stat);
+		struct usp_sample *sample = dump->sample;
+		if (!sample) {
+			sample = usp_tracker_blank_sample(dump->tracker, dump->pid, *tid);
+			sample->activity =
+				stat.state == 'R' ? USP_ACTIVITY_RUNNING : USP_ACTIVITY_WAITING;
+		}
 		sample->count = sample->weight = 1;
 		usp_pipeline_submit(dump->pipeline, sample);
 	}

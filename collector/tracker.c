@@ -367,6 +367,17 @@ void usp_tracker_attribute_now(const struct usp_tracker *tracker, struct usp_sam
 	       USP_COMM_SIZE);
 }
 
+struct usp_sample *usp_tracker_blank_sample(struct usp_tracker *tracker, pid_t pid, pid_t tid)
+{
+	const struct usp_process *process = find_process(tracker, pid);
+	if (!process)
+		return NULL;
+	struct usp_sample *sample = usp_sample_create(
+		&(struct usp_sample){ .pid = pid, .tid = tid, .capture_plan = process->latest });
+	usp_tracker_attribute_now(tracker, sample);
+	return sample;
+}
+
 struct usp_plan *usp_tracker_latest(struct usp_tracker *tracker, pid_t pid)
 {
 	pthread_mutex_lock(&tracker->roster.lock);

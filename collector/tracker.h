@@ -37,6 +37,9 @@ void usp_tracker_attribute(struct usp_tracker *tracker, struct usp_sample *sampl
 // For a sample that was just captured on this thread: gives it the latest of both.
 void usp_tracker_attribute_now(const struct usp_tracker *tracker, struct usp_sample *sample);
 
+// A sample of this moment with no frames, which comes out marked. NULL for an unknown process.
+struct usp_sample *usp_tracker_blank_sample(struct usp_tracker *tracker, pid_t pid, pid_t tid);
+
 // Appends the processes that are alive in the latest view.
 void usp_tracker_list(const struct usp_tracker *tracker, struct usp_ids *pids);
 // A reference to the latest plan, or NULL. Any thread.

@@ -76,25 +76,19 @@ int usp_launch_release(struct usp_launch *launch)
 	return code;
 }
 
-// A stop under our own ptrace shows in a wait too, and is left for the tracer.
-static bool is_end(const siginfo_t *info)
-{
-	return info->si_pid && info->si_code != CLD_TRAPPED && info->si_code != CLD_STOPPED;
-}
-
 bool usp_launch_ended(const struct usp_launch *launch)
 {
 	siginfo_t info = { 0 };
 	if (waitid(P_PID, launch->pid, &info, WEXITED | WNOHANG | WNOWAIT) != 0)
 		return errno == ECHILD;
-	return is_end(&info);
+	return usp_wait_saw_end(&info);
 }
 
 void usp_launch_reap_orphans(const struct usp_launch *launch)
 {
 	const int flags = WEXITED | WNOHANG | __WNOTHREAD;
 	for (siginfo_t info = { 0 }; waitid(P_ALL, 0, &info, flags | WNOWAIT) == 0 &&
-				     is_end(&info) && info.si_pid != launch->pid;
+				     usp_wait_saw_end(&info) && info.si_pid != launch->pid;
 	     info.si_pid = 0)
 		waitid(P_PID, info.si_pid, &info, flags);
 }

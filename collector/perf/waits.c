@@ -6,9 +6,7 @@ struct thread {
 	struct usp_account account;
 	enum usp_activity activity;
 	uint64_t since_ns;
-	bool is_read; // The account's wait is the one that goes on, or one that we have yet to hear
-		      // of.
-	bool is_listed, wants_stop;
+	bool is_listed;
 };
 
 static struct thread *thread_of(struct usp_waits *waits, pid_t pid, pid_t tid)
@@ -38,10 +36,11 @@ static bool book(struct usp_waits *waits, struct thread *thread, uint64_t time_n
 		usp_account_add_runnable(account, waits->context, span_ns, time_ns);
 	if (thread->activity != USP_ACTIVITY_WAITING)
 		return false;
-	bool was_read = thread->is_read && account->wait->time_ns <= time_ns;
+	// Switches are heard of late, so the wait that was read may be a later one.
+	bool was_read = thread->account.is_read && account->wait->time_ns <= time_ns;
 	account->waiting_ns += span_ns;
 	// The stop that we asked for will bring the stack.
-	if (was_read || !thread->wants_stop)
+	if (was_read || !thread->account.wants_stop)
 		usp_account_pay_wait(account, waits->context, was_read, time_ns);
 	return was_read;
 }
@@ -52,9 +51,10 @@ static void change(struct usp_waits *waits, struct thread *thread, enum usp_acti
 	// With two events on a thread, each switch comes twice.
 	if (thread->activity == activity)
 		return;
-	if (book(waits, thread, time_ns) || (thread->is_read && activity != USP_ACTIVITY_RUNNING &&
-					     thread->account.wait->time_ns < time_ns))
-		thread->is_read = false;
+	if (book(waits, thread, time_ns) ||
+	    (thread->account.is_read && activity != USP_ACTIVITY_RUNNING &&
+	     thread->account.wait->time_ns < time_ns))
+		thread->account.is_read = false;
 	thread->activity = activity;
 	if (activity == USP_ACTIVITY_WAITING)
 		list(waits, thread);
@@ -106,21 +106,6 @@ void usp_waits_take(struct usp_waits *waits, const struct usp_happening *happeni
 	}
 }
 
-static void read_wait(struct usp_waits *waits, struct thread *thread)
-{
-	struct usp_account *account = &thread->account;
-	bool wants_stop;
-	struct usp_sample *sample =
-		usp_inspect_blocked(waits->inspector, account->pid, account->tid, &wants_stop);
-	if (!sample)
-		return;
-	// If the stop never comes, as in an uninterruptible sleep, this much is known.
-	usp_account_set_wait(account, sample);
-	thread->wants_stop =
-		wants_stop && usp_inspector_interrupt(waits->inspector, account->pid, account->tid);
-	thread->is_read = !thread->wants_stop;
-}
-
 void usp_waits_read(struct usp_waits *waits)
 {
 	usp_vector_each (tid, &waits->unread) {
@@ -128,8 +113,8 @@ void usp_waits_read(struct usp_waits *waits)
 		if (!thread)
 			continue;
 		thread->is_listed = false;
-		if (thread->activity == USP_ACTIVITY_WAITING && !thread->is_read)
-			read_wait(waits, thread);
+		if (thread->activity == USP_ACTIVITY_WAITING && !thread->account.is_read)
+			usp_account_read_wait(&thread->account, waits->inspector);
 	}
 	waits->unread.count = 0;
 }
@@ -137,9 +122,9 @@ void usp_waits_read(struct usp_waits *waits)
 void usp_waits_take_stop(struct usp_waits *waits, pid_t tid, const struct usp_sample *sample)
 {
 	struct thread *thread = usp_map_pointer(&waits->threads, tid);
-	if (!thread || !thread->wants_stop)
+	if (!thread || !thread->account.wants_stop)
 		return;
-	thread->wants_stop = false;
+	thread->account.wants_stop = false;
 	if (!sample)
 		return;
 	// It may have woken by itself first, and then the stop shows something else.
@@ -148,14 +133,15 @@ void usp_waits_take_stop(struct usp_waits *waits, pid_t tid, const struct usp_sa
 	if (sample->regs.value[sp_reg] != seen->regs.value[sp_reg])
 		return;
 	usp_account_set_wait(&thread->account, usp_sample_create(sample));
-	thread->is_read = true;
+	thread->account.is_read = true;
 }
 
 void usp_waits_flush(struct usp_waits *waits, uint64_t now_ns)
 {
 	usp_map_each (entry, &waits->threads) {
 		struct thread *thread = entry->pointer;
-		thread->is_read |= thread->wants_stop && thread->activity == USP_ACTIVITY_WAITING;
+		thread->account.is_read |=
+			thread->account.wants_stop && thread->activity == USP_ACTIVITY_WAITING;
 		book(waits, thread, now_ns);
 	}
 }

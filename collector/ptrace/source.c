@@ -22,8 +22,6 @@ struct thread {
 	struct usp_proc_times times; // At the last look.
 	uint64_t looked_ns, ran_ns;
 	int64_t owed_cpu_ns;
-	bool is_read; // The account's wait is the one that it was in at the last look.
-	bool wants_stop;
 	bool is_active;
 };
 
@@ -60,7 +58,7 @@ static bool book(struct ptrace_source *sampler, struct process *process, struct 
 	int64_t cpu_ns = (int64_t)(times->cpu_ns - thread->times.cpu_ns);
 	int64_t runnable_ns = (int64_t)(times->runnable_ns - thread->times.runnable_ns);
 	// From the wake-up to the CPU, a thread still stands in its wait.
-	if (thread->is_read)
+	if (thread->account.is_read)
 		runnable_ns = 0;
 	bool has_run = cpu_ns || times->runs != thread->times.runs;
 	thread->owed_cpu_ns += cpu_ns;
@@ -69,30 +67,17 @@ static bool book(struct ptrace_source *sampler, struct process *process, struct 
 		struct usp_account *account = &thread->account;
 		usp_account_add_runnable(account, sampler->context, runnable_ns, now_ns);
 		account->waiting_ns += (int64_t)(now_ns - thread->looked_ns) - cpu_ns - runnable_ns;
-		if (thread->is_read || !thread->wants_stop)
-			usp_account_pay_wait(account, sampler->context, thread->is_read, now_ns);
+		if (thread->account.is_read || !thread->account.wants_stop)
+			usp_account_pay_wait(account, sampler->context, thread->account.is_read,
+					     now_ns);
 	}
 	thread->times = *times;
 	thread->looked_ns = now_ns;
 	if (has_run) {
 		thread->ran_ns = now_ns;
-		thread->is_read = false;
+		thread->account.is_read = false;
 	}
 	return has_run;
-}
-
-static void read_wait(struct ptrace_source *sampler, struct thread *thread)
-{
-	struct usp_account *account = &thread->account;
-	bool wants_stop;
-	struct usp_sample *sample =
-		usp_inspect_blocked(&sampler->inspector, account->pid, account->tid, &wants_stop);
-	if (!sample)
-		return;
-	usp_account_set_wait(account, sample);
-	thread->wants_stop = wants_stop && usp_inspector_interrupt(&sampler->inspector,
-								   account->pid, account->tid);
-	thread->is_read = !thread->wants_stop;
 }
 
 static void activate(struct process *process, struct thread *thread)
@@ -119,8 +104,8 @@ static bool look(struct ptrace_source *sampler, struct process *process, struct 
 	if (stat.state == 'R') {
 		thread->ran_ns = thread->looked_ns;
 		usp_inspector_interrupt(&sampler->inspector, process->pid, tid);
-	} else if (sampler->wall && !thread->is_read) {
-		read_wait(sampler, thread);
+	} else if (sampler->wall && !thread->account.is_read) {
+		usp_account_read_wait(&thread->account, &sampler->inspector);
 	}
 	if (thread->ran_ns == thread->looked_ns)
 		activate(process, thread);
@@ -135,9 +120,9 @@ static void visit_stop(void *context, const struct usp_stopped_thread *stopped)
 	struct usp_proc_times times;
 	if (!thread || stopped->ended || !usp_proc_times(stopped->pid, stopped->tid, &times))
 		return;
-	bool had_cpu = times.runs == thread->times.runs, was_for_wait = thread->wants_stop;
+	bool had_cpu = times.runs == thread->times.runs, was_for_wait = thread->account.wants_stop;
 	book(sampler, process, thread, &times);
-	thread->wants_stop = false;
+	thread->account.wants_stop = false;
 	activate(process, thread);
 	if (was_for_wait) {
 		// Only to have its registers remembered: the next look reads the wait with them.
@@ -167,7 +152,7 @@ static void visit_stop(void *context, const struct usp_stopped_thread *stopped)
 // For a thread that is taken not to have run since the last look.
 static void book_idle(struct ptrace_source *sampler, struct process *process, struct thread *thread)
 {
-	if (!thread->is_active || thread->is_read)
+	if (!thread->is_active || thread->account.is_read)
 		book(sampler, process, thread, &thread->times);
 }
 
@@ -238,7 +223,8 @@ static void look_at_active(struct ptrace_source *sampler, struct process *proces
 		uint64_t idle_ns = IDLE_AFTER_NS / (1 + process->active.count / 8);
 		if (!look(sampler, process, thread))
 			end_thread(sampler, process, tid);
-		else if (thread->looked_ns - thread->ran_ns <= idle_ns || thread->wants_stop)
+		else if (thread->looked_ns - thread->ran_ns <= idle_ns ||
+			 thread->account.wants_stop)
 			process->active.items[kept++] = tid;
 		else
 			thread->is_active = false;

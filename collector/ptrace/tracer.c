@@ -43,11 +43,6 @@ void usp_tracer_deinit(struct usp_tracer *tracer)
 	usp_map_deinit(&tracer->pending);
 }
 
-static bool is_end(const siginfo_t *info)
-{
-	return info->si_pid && info->si_code != CLD_TRAPPED && info->si_code != CLD_STOPPED;
-}
-
 // An exec waits for the threads that it killed to be reaped, and holds a lock meanwhile for which
 // the tracing thread may be waiting, in its next PTRACE_SEIZE. So another thread reaps them too.
 static void *reap(void *argument)
@@ -63,7 +58,8 @@ static void *reap(void *argument)
 			const int flags = WEXITED | WNOHANG | __WALL;
 			siginfo_t info = { 0 };
 			if (entry->key != entry->number &&
-			    waitid(P_PID, entry->key, &info, flags | WNOWAIT) == 0 && is_end(&info))
+			    waitid(P_PID, entry->key, &info, flags | WNOWAIT) == 0 &&
+			    usp_wait_saw_end(&info))
 				waitid(P_PID, entry->key, &info, flags);
 		}
 	}
@@ -217,7 +213,7 @@ static bool settle(struct usp_tracer *tracer, struct usp_stopped_thread *thread,
 			kill(getpid(), SIGCHLD); // It may have stopped already.
 		}
 		thread->ended = true;
-	} else if (is_end(&info)) {
+	} else if (usp_wait_saw_end(&info)) {
 		// Its parent hears of the end only once we have.
 		if (thread->tid != tracer->child)
 			waitid(P_PID, thread->tid, &info, WEXITED | WNOHANG | __WALL);

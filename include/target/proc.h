@@ -3,6 +3,8 @@
 
 #include "target/module_cache.h"
 
+#include <signal.h>
+
 enum {
 	USP_COMM_SIZE = 16
 };
@@ -60,6 +62,12 @@ bool usp_proc_times(pid_t pid, pid_t tid, struct usp_proc_times *ret);
 bool usp_proc_is_alive(pid_t pid);
 // The same with an error that says why not. A thread's id becomes its process's.
 struct usp_error *usp_proc_find(pid_t *pid);
+
+// For waitid, which also reports the stops of a traced task, whatever it was asked for.
+static inline bool usp_wait_saw_end(const siginfo_t *info)
+{
+	return info->si_pid && info->si_code != CLD_TRAPPED && info->si_code != CLD_STOPPED;
+}
 
 // These append.
 void usp_proc_all(struct usp_ids *pids);
