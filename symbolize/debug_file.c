@@ -100,7 +100,8 @@ static bool try_path(struct hunt *hunt, enum keeper keeper, int root_fd, const c
 	int fd = usp_file_open(
 		root_fd, path,
 		wary && keeper == KEEPER_TARGET ? USP_LINKS_REFUSED : USP_LINKS_FOLLOWED, &status);
-	if (fd < 0 && (errno == ELOOP || errno == EINVAL))
+	// perf's cache has a folder under each file's name.
+	if (fd < 0 && (errno == ELOOP || (errno == EINVAL && !S_ISDIR(status.st_mode))))
 		usp_notice("ignoring debug file %s: it is not a regular file", path);
 	if (fd < 0)
 		return false;
