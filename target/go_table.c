@@ -207,10 +207,11 @@ static bool read_inlined_call(const struct usp_go_table *table,
 {
 	const struct layout *layout = table->layout;
 	uint32_t fields[2];
-	uint8_t before_name;
+	uint8_t before_name = 0;
 	if (usp_module_read(table->module, tree + index * layout->call_size + layout->call_name_at,
 			    fields, sizeof(fields)) != sizeof(fields) ||
-	    !usp_cursor_u8_at(table->names, fields[0] - UINT64_C(1), &before_name) || before_name)
+	    (fields[0] && !usp_cursor_u8_at(table->names, fields[0] - 1, &before_name)) ||
+	    before_name)
 		return false;
 	ret->name = text_at(table->names, fields[0]);
 	ret->site = function->start + fields[1];
@@ -222,7 +223,7 @@ static bool is_func_data_base(const struct usp_go_table *table, uint64_t base)
 	enum {
 		PROOFS = 24
 	};
-	unsigned proofs = 0;
+	unsigned proofs = 0, doubts = 0;
 	for (uint64_t i = 0; i < table->function_count && proofs < PROOFS; i++) {
 		struct usp_go_function function;
 		struct inlined_call call;
@@ -231,7 +232,11 @@ static bool is_func_data_base(const struct usp_go_table *table, uint64_t base)
 			continue;
 		if (!read_inlined_call(table, &function, base + tree, 0, &call))
 			return false;
-		proofs++;
+		// The table's first name may be an inlined one, but zeroes would read as it too.
+		if (call.name != text_at(table->names, 0))
+			proofs++;
+		else if (++doubts > PROOFS)
+			return false;
 	}
 	return true;
 }

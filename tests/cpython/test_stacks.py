@@ -119,8 +119,10 @@ def test_garbage_collection_is_visible(stacks):
 
 
 @pytest.mark.parametrize("leaf, name", [("leaf_a", "fresh_a"), ("leaf_b", "fresh_b")])
-def test_reused_code_address_gets_its_new_name(recording, stacks, leaf, name):
-    assert int(re.search(r"reused (\d+)", recording.stdout)[1]) > 0
+def test_reused_code_address_gets_its_new_name(python, recording, stacks, leaf, name):
+    # Once it has had a thread, free-threaded 3.13 makes code immortal.
+    frees_code = not (python.minor == 13 and python.label.endswith("t"))
+    assert (int(re.search(r"reused (\d+)", recording.stdout)[1]) > 0) == frees_code
     stacks.under("run_fresh", leaf).require(
         lambda stack: names(stack)[4].startswith(name), NEARLY_ALL, samples=25)
 
