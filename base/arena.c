@@ -1,9 +1,6 @@
 #include "base/arena.h"
 
-enum {
-	MIN_BLOCK_SIZE = 1024,
-	MAX_BLOCK_SIZE = 64 * 1024
-};
+enum { MIN_BLOCK_SIZE = 1024, MAX_BLOCK_SIZE = 64 * 1024 };
 
 struct usp_arena_block {
 	struct usp_arena_block *next;

@@ -6,9 +6,7 @@
 #include <pthread.h>
 
 // A target can provoke any number of distinct notices.
-enum {
-	MAX_NOTICES = 1000
-};
+enum { MAX_NOTICES = 1000 };
 
 static struct usp_error *error_create(int os_code, struct usp_buffer *message)
 {

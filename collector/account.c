@@ -4,9 +4,7 @@
 
 // More than this is owed only if the waits are too short to be read, or may not be.
 #define MAX_OWED_NS USP_SECOND
-enum {
-	MAX_CLOSING_PERIODS = 16
-};
+enum { MAX_CLOSING_PERIODS = 16 };
 
 static void pay(const struct usp_source_context *context, const struct usp_sample *model,
 		enum usp_activity activity, int64_t *owed_ns, uint64_t end_ns)

@@ -7,9 +7,7 @@
 // A thread in an uninterruptible sleep does not stop, and one that waits for a CPU does so late.
 #define STOP_PATIENCE_NS (500 * USP_MS)
 // A running thread may be caught with a frame half built.
-enum {
-	MAX_TRIES = 20
-};
+enum { MAX_TRIES = 20 };
 
 struct dump {
 	struct usp_tracker *tracker;

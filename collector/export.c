@@ -66,9 +66,9 @@ static uint32_t export_native(struct exporter *exporter, const struct usp_site *
 		struct usp_symbol symbol =
 			symbols.count ? symbols.items[i] : (struct usp_symbol){ 0 };
 		USP_CLEANUP(usp_freep)
-		char *offset =
-			symbol.name && *symbol.name ? NULL
-						    : offset_name(mapping->module, site->addr);
+		char *offset = symbol.name && *symbol.name
+				       ? NULL
+				       : offset_name(mapping->module, site->addr);
 		if (offset)
 			symbol.name = offset;
 		add_line(exporter, &symbol, USP_LANGUAGE_NATIVE);

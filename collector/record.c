@@ -9,10 +9,7 @@
 #define BRANCH_HW_INDEX (1U << 17)
 #define BRANCH_COUNTERS (1U << 19)
 
-enum {
-	WORD = sizeof(uint64_t),
-	RECORD_BUILD_ID_SIZE = 20
-};
+enum { WORD = sizeof(uint64_t), RECORD_BUILD_ID_SIZE = 20 };
 
 static bool read_ids(struct usp_cursor *cur, pid_t *first_ret, pid_t *second_ret)
 {

@@ -11,17 +11,9 @@
 #include <sys/wait.h>
 
 // The same on both architectures, and newer than some C libraries.
-enum {
-	CALL_IO_URING_SETUP = 425,
-	CALL_PIDFD_OPEN = 434,
-	CALL_OPENAT2 = 437
-};
+enum { CALL_IO_URING_SETUP = 425, CALL_PIDFD_OPEN = 434, CALL_OPENAT2 = 437 };
 
-enum verdict {
-	REACHES_KERNEL,
-	REFUSED,
-	FATAL
-};
+enum verdict { REACHES_KERNEL, REFUSED, FATAL };
 
 static const struct call {
 	const char *feature;

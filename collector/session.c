@@ -12,15 +12,10 @@
 #define TRIM_PERIOD_NS (5 * USP_SECOND)
 
 // A worker resolves some 200,000 samples a second.
-enum {
-	CPUS_PER_WORKER = 16,
-	MAX_WORKERS = 8
-};
+enum { CPUS_PER_WORKER = 16, MAX_WORKERS = 8 };
 
 // Each mapped file takes one, and /proc must still be readable.
-enum {
-	MIN_DESCRIPTORS = 32
-};
+enum { MIN_DESCRIPTORS = 32 };
 
 const char *const usp_hold_names[] = { "preempt", "ptrace", "none", NULL };
 

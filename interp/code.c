@@ -6,9 +6,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-enum {
-	MAX_TABLE_MIB = 256
-};
+enum { MAX_TABLE_MIB = 256 };
 
 struct usp_code_table {
 	atomic_uint refs;

@@ -5,14 +5,8 @@
 #include <stdatomic.h>
 
 // A slot is a sequence number, odd during a write, then the key and the words.
-enum {
-	SEQUENCE,
-	KEY,
-	WORDS
-};
-enum {
-	WAYS = 4
-};
+enum { SEQUENCE, KEY, WORDS };
+enum { WAYS = 4 };
 
 void usp_memo_init(struct usp_memo *memo, size_t slot_count, size_t word_count)
 {

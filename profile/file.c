@@ -10,10 +10,7 @@
 #include <stdio_ext.h>
 #include <sys/stat.h>
 
-enum {
-	MAX_LINKS = 40,
-	MAX_NAME_TRIES = 100
-};
+enum { MAX_LINKS = 40, MAX_NAME_TRIES = 100 };
 
 struct destination {
 	char *path; // With symbolic links followed, so that a link stays one.

@@ -8,9 +8,7 @@
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 #define END_OF_FILE_MARK '\x1a' // Some Windows tools still add one.
 
-enum {
-	SHOWN_SIZE = 40
-};
+enum { SHOWN_SIZE = 40 };
 
 enum encoding {
 	UTF8,

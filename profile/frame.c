@@ -2,9 +2,7 @@
 
 #include <ctype.h>
 
-enum {
-	MAX_LINE_DIGITS = 9
-};
+enum { MAX_LINE_DIGITS = 9 };
 
 bool usp_is_marker_name(const char *name)
 {

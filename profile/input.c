@@ -2,9 +2,7 @@
 
 #include <inttypes.h>
 
-enum {
-	HEAD_SIZE = 64 * 1024
-};
+enum { HEAD_SIZE = 64 * 1024 };
 
 static bool head_is(struct usp_cursor head, const char *start)
 {

@@ -107,9 +107,7 @@ static void drop_compiler_suffix(struct usp_buffer *name)
 	static const char *const numbered[] = {
 		".constprop.", ".isra.", ".part.", ".cold.", ".lto_priv.", ".llvm.", ".__uniq.",
 	};
-	enum {
-		RUST_HASH_SIZE = 16
-	};
+	enum { RUST_HASH_SIZE = 16 };
 	for (size_t i = 0; i < USP_COUNT(numbered); i++) {
 		const char *text = usp_buffer_text(name), *found = strstr(text, numbered[i]);
 		if (found && found > text && isdigit((unsigned char)found[strlen(numbered[i])]))

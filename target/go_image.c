@@ -13,9 +13,7 @@ static bool scan_section(const struct usp_module *module, const char *name,
 			 bool (*matches)(struct usp_cursor at, uint64_t wanted), uint64_t wanted,
 			 uint64_t *elf_vaddr_ret, uint64_t *left_ret)
 {
-	enum {
-		OVERLAP = 64
-	};
+	enum { OVERLAP = 64 };
 	uint64_t start, size;
 	if (!usp_module_section(module, name, &start, &size))
 		return false;

@@ -7,9 +7,7 @@
 #define USP_GO_MAGIC_1_18 UINT32_C(0xfffffff0)
 #define USP_GO_MAGIC_1_20 UINT32_C(0xfffffff1)
 
-enum {
-	USP_GO_MODULE_WORDS = 56
-};
+enum { USP_GO_MODULE_WORDS = 56 };
 
 struct usp_go_image {
 	uint64_t table_elf_vaddr;

@@ -220,9 +220,7 @@ static bool read_inlined_call(const struct usp_go_table *table,
 
 static bool is_func_data_base(const struct usp_go_table *table, uint64_t base)
 {
-	enum {
-		PROOFS = 24
-	};
+	enum { PROOFS = 24 };
 	unsigned proofs = 0, doubts = 0;
 	for (uint64_t i = 0; i < table->function_count && proofs < PROOFS; i++) {
 		struct usp_go_function function;

@@ -80,21 +80,8 @@ pid_t usp_proc_own_id(pid_t id)
 bool usp_proc_stat(pid_t pid, pid_t tid, struct usp_proc_stat *ret)
 {
 	// Numbered as in proc(5).
-	enum {
-		PPID = 4,
-		FLAGS = 9,
-		MINFLT = 10,
-		MAJFLT = 12,
-		UTIME = 14,
-		STIME,
-		CUTIME,
-		CSTIME
-	};
-	enum {
-		NUM_THREADS = 20,
-		STARTTIME = 22,
-		STARTSTACK = 28
-	};
+	enum { PPID = 4, FLAGS = 9, MINFLT = 10, MAJFLT = 12, UTIME = 14, STIME, CUTIME, CSTIME };
+	enum { NUM_THREADS = 20, STARTTIME = 22, STARTSTACK = 28 };
 
 	USP_CLEANUP(usp_buffer_deinit) struct usp_buffer text = { 0 };
 	if (tid ? !usp_proc_read(&text, "/proc/%d/task/%d/stat", pid, tid)

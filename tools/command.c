@@ -6,11 +6,7 @@
 #include <errno.h>
 #include <signal.h>
 
-enum {
-	MAX_WORD_SIZE = 64,
-	MAX_OPTIONS = 64,
-	MAX_SECONDS = 1000000000
-};
+enum { MAX_WORD_SIZE = 64, MAX_OPTIONS = 64, MAX_SECONDS = 1000000000 };
 
 // Insertions, deletions, replacements and swaps of neighbours.
 static size_t edit_distance(const char *a, const char *b)

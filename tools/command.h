@@ -6,10 +6,7 @@
 #include <getopt.h>
 #include <sys/types.h>
 
-enum {
-	USP_EXIT_ERROR = 1,
-	USP_EXIT_USAGE = 2
-};
+enum { USP_EXIT_ERROR = 1, USP_EXIT_USAGE = 2 };
 
 struct usp_command {
 	const char *name;

@@ -10,11 +10,7 @@
 #include <limits.h>
 #include <signal.h>
 
-enum {
-	FLAG_JSON = 256,
-	FLAG_MAX_DEPTH,
-	FLAG_DEBUG_DIR
-};
+enum { FLAG_JSON = 256, FLAG_MAX_DEPTH, FLAG_DEBUG_DIR };
 
 struct thread {
 	const struct usp_profile *profile;

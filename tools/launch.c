@@ -9,11 +9,7 @@
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
-enum {
-	STATUS_CANNOT_RUN = 126,
-	STATUS_NOT_FOUND = 127,
-	STATUS_SIGNAL_BASE = 128
-};
+enum { STATUS_CANNOT_RUN = 126, STATUS_NOT_FOUND = 127, STATUS_SIGNAL_BASE = 128 };
 
 static _Noreturn void run_child(int link_fd, char **argv)
 {

@@ -12,10 +12,7 @@
 // CPU time is counted in steps of 10 ms, so less than this says little.
 #define MIN_TELLING_TIME_NS (300 * USP_MS)
 
-enum {
-	HOTTEST_COUNT = 5,
-	MAX_NAME_SIZE = 100
-};
+enum { HOTTEST_COUNT = 5, MAX_NAME_SIZE = 100 };
 
 // Rounded down, so that 100.0% means all.
 static double percent(uint64_t part, uint64_t whole)

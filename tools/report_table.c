@@ -4,9 +4,7 @@
 
 #include <inttypes.h>
 
-enum {
-	UNEVEN_COUNT = 3
-};
+enum { UNEVEN_COUNT = 3 };
 
 struct view {
 	const struct usp_report_table *table;

@@ -9,10 +9,7 @@
 #define ENTER "\033[?1049h\033[?25l\033[?7l"
 #define LEAVE "\033[?7h\033[?25h\033[?1049l"
 
-enum {
-	DEFAULT_ROWS = 24,
-	DEFAULT_COLUMNS = 80
-};
+enum { DEFAULT_ROWS = 24, DEFAULT_COLUMNS = 80 };
 
 bool usp_screen_take(struct usp_screen *screen)
 {

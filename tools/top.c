@@ -15,15 +15,8 @@
 #include <signal.h>
 #include <sys/signalfd.h>
 
-enum {
-	FLAG_WALL = 256,
-	FLAG_HOLD,
-	FLAG_SORT
-};
-enum {
-	PLAIN_ROWS = 24,
-	MAX_NOTICE_SIZE = 512
-};
+enum { FLAG_WALL = 256, FLAG_HOLD, FLAG_SORT };
+enum { PLAIN_ROWS = 24, MAX_NOTICE_SIZE = 512 };
 
 static const char *const orders[] = { "self", "total", "name", NULL };
 

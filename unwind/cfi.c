@@ -28,9 +28,7 @@ static Elf_Scn *find_section(Elf *elf, const char *name, GElf_Shdr *header_ret)
 // Without section headers, only .eh_frame_hdr says where .eh_frame starts.
 static bool locate_eh_frame(const struct usp_module *module, uint64_t *elf_vaddr_ret)
 {
-	enum {
-		POINTER_OFFSET = 4
-	};
+	enum { POINTER_OFFSET = 4 };
 	for (size_t i = 0; i < module->segment_count; i++) {
 		uint8_t head[POINTER_OFFSET + sizeof(uint64_t)];
 		uint64_t start = module->segments[i].elf_vaddr;

@@ -19,9 +19,7 @@ struct usp_flow_node {
 	bool queued;
 };
 
-enum {
-	USP_DEAD_ENDS_MAX = 8
-};
+enum { USP_DEAD_ENDS_MAX = 8 };
 
 // One thread's scratch space. Zeroed storage is an empty one.
 struct usp_flow_graph {

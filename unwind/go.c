@@ -53,9 +53,7 @@ static bool is_foreign(const struct usp_go_function *function)
 static bool is_at_frame_edge(const struct usp_go_table *table,
 			     const struct usp_go_function *function, uint64_t pc, uint32_t size)
 {
-	enum {
-		EDGE_SIZE = 12
-	};
+	enum { EDGE_SIZE = 12 };
 	uint32_t before, after;
 	return pc < function->start + EDGE_SIZE ||
 	       !usp_go_table_frame_size(table, function, pc - EDGE_SIZE, &before) ||
@@ -67,9 +65,7 @@ static bool is_at_frame_edge(const struct usp_go_table *table,
 static bool follows_landing_pad(const struct usp_go_table *table,
 				const struct usp_go_function *function)
 {
-	enum {
-		PADDING_MAX = 64
-	};
+	enum { PADDING_MAX = 64 };
 	struct usp_go_function before;
 	for (unsigned back = 1; back <= PADDING_MAX; back++) {
 		if (usp_go_table_find(table, function->start - back, &before))
@@ -199,9 +195,7 @@ static enum usp_stop leave_c_call(const struct usp_rule *rule,
 				  const struct usp_expression_input *input, uint64_t *sp,
 				  uint64_t *g_ret)
 {
-	enum {
-		OLD_PAIR_OFFSET = 40
-	};
+	enum { OLD_PAIR_OFFSET = 40 };
 	bool is_x86 = input->arch == &usp_arch_x86_64;
 	uint64_t pair[2],
 		pair_addr = *sp + (rule->go_switch == USP_GO_OLD_C_CALL) * OLD_PAIR_OFFSET;

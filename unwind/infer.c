@@ -16,9 +16,7 @@ enum {
 
 static size_t read_block(struct usp_memory *memory, uint64_t addr, void *buffer, size_t size)
 {
-	enum {
-		LOOK_BACK = 512
-	};
+	enum { LOOK_BACK = 512 };
 	struct usp_module_text *text =
 		USP_CONTAINER_OF(memory, struct usp_module_text, text.memory);
 	memory->slice_addr = addr - LOOK_BACK;

@@ -4,9 +4,7 @@
 #include "entries.h"
 #include "flow.h"
 
-enum {
-	USP_TEXT_BLOCK_SIZE = 4096
-};
+enum { USP_TEXT_BLOCK_SIZE = 4096 };
 
 // A module's code, at its ELF addresses.
 struct usp_module_text {

@@ -1,8 +1,6 @@
 #include "instruction.h"
 
-enum {
-	WORD = 8
-};
+enum { WORD = 8 };
 
 // By DWARF number: the whole register, and then its parts.
 static const uint16_t register_names[][5] = {
@@ -202,9 +200,7 @@ static size_t operand_size(uint8_t modrm, uint8_t sib)
 // so its length is enough (Intel SDM, volume 2, section 2.7).
 static size_t evex_size(const uint8_t *bytes, size_t size)
 {
-	enum {
-		OPCODE = 4
-	};
+	enum { OPCODE = 4 };
 	if (size < OPCODE + 3 || bytes[0] != 0x62)
 		return 0;
 	unsigned map = bytes[1] & 7, opcode = bytes[OPCODE];

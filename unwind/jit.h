@@ -3,9 +3,7 @@
 
 #include "flow.h"
 
-enum {
-	USP_JIT_CACHE_SIZE = 1024
-};
+enum { USP_JIT_CACHE_SIZE = 1024 };
 
 // One thread's. Zeroed storage is an empty one.
 struct usp_jit_cache {

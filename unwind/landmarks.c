@@ -78,9 +78,7 @@ static bool any_ends_at(struct usp_text *text, const struct pattern *patterns, s
 
 bool usp_follows_call(struct usp_text *text, uint64_t addr)
 {
-	enum {
-		X86_CALL_SIZE_MAX = 7
-	};
+	enum { X86_CALL_SIZE_MAX = 7 };
 	uint32_t word;
 	if (text->arch == &usp_arch_arm64)
 		return addr % sizeof(word) == 0 &&

@@ -61,9 +61,7 @@ static void keep_registers(const struct usp_regs *regs, uint32_t mask, struct us
 // then below sp, where a sample has no copy of it.
 static bool was_popped(const struct usp_expression_input *input, uint64_t slot_addr)
 {
-	enum {
-		RED_ZONE_SIZE = 128
-	};
+	enum { RED_ZONE_SIZE = 128 };
 	return input->regs->value[input->arch->sp_reg] - slot_addr - 1 < RED_ZONE_SIZE;
 }
 

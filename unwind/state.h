@@ -16,9 +16,7 @@ struct usp_value {
 	int32_t offset;
 };
 
-enum {
-	USP_STATE_SLOT_MAX = 20
-};
+enum { USP_STATE_SLOT_MAX = 20 };
 
 struct usp_state {
 	struct usp_value regs[USP_REG_COUNT];

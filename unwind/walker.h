@@ -3,9 +3,7 @@
 
 #include "jit.h"
 
-enum {
-	USP_RULE_CACHE_SIZE = 8192
-};
+enum { USP_RULE_CACHE_SIZE = 8192 };
 
 struct usp_cached_rule {
 	uint64_t module_id, key;

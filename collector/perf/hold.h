@@ -20,9 +20,7 @@ bool usp_hold_has_short_slice(void);
 // Whether a real-time reader is sure to outrank the thread.
 bool usp_hold_outranks(pid_t tid);
 
-enum {
-	USP_PROMPTNESS_WINDOW = 64
-};
+enum { USP_PROMPTNESS_WINDOW = 64 };
 
 // The recent delays on one CPU from a sample to the preemption of its thread.
 struct usp_promptness {

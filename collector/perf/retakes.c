@@ -6,9 +6,7 @@
 #define PATIENCE_NS (500 * USP_MS)
 // A stop at the end of a system call is most often a sleeper's first moment, where it spends no
 // time. After so many, the thread really does little else.
-enum {
-	MAX_PASSED_STOPS = 50
-};
+enum { MAX_PASSED_STOPS = 50 };
 
 struct debt {
 	USP_VECTOR(struct usp_sample *) samples;

@@ -3,9 +3,7 @@
 #include <limits.h>
 
 // With less room than an mmap record can take, one may have been dropped.
-enum {
-	RECORD_ROOM = PATH_MAX / 4
-};
+enum { RECORD_ROOM = PATH_MAX / 4 };
 
 void usp_sideband_deinit(struct usp_sideband *sideband)
 {

@@ -11,9 +11,7 @@
 // Samples are passed on in batches, which spares the workers' wake-ups.
 #define MIN_TICK_NS (10 * USP_MS)
 #define MAX_TICK_NS (100 * USP_MS)
-enum {
-	SAMPLES_PER_TICK = 128
-};
+enum { SAMPLES_PER_TICK = 128 };
 // The sooner a sample is taken again, the likelier it is that its thread is still at the same work.
 #define RETAKE_TICK_NS (2 * USP_MS)
 #define PURSUIT_TICK_NS (200 * USP_US)

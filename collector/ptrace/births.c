@@ -4,10 +4,7 @@
 
 // For where /proc/loadavg is made up, as in some containers.
 #define SEARCH_PERIOD_NS USP_SECOND
-enum {
-	MAX_PIDS_TO_TRY = 256,
-	SEARCH_REST_FACTOR = 100
-};
+enum { MAX_PIDS_TO_TRY = 256, SEARCH_REST_FACTOR = 100 };
 
 static long newest_pid(void)
 {

@@ -8,9 +8,7 @@
 #define SLOW_MAPS_NS (300 * USP_US)
 // How long a reading that was made just before a stop still serves for it.
 #define FRESH_MAPS_NS (2 * USP_MS)
-enum {
-	MAPS_REST_FACTOR = 4
-};
+enum { MAPS_REST_FACTOR = 4 };
 
 struct map_reading {
 	uint64_t faults, end_ns, cost_ns;

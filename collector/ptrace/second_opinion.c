@@ -11,9 +11,7 @@
 #define PC_REGISTER UNW_AARCH64_PC
 #endif
 
-enum {
-	MAX_HOPELESS = 1 << 16
-};
+enum { MAX_HOPELESS = 1 << 16 };
 
 // libunwind-ptrace keeps the accessors' one argument for itself.
 static _Thread_local const struct usp_regs *frame_regs;

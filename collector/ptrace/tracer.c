@@ -130,17 +130,12 @@ int usp_tracer_interrupt(struct usp_tracer *tracer, pid_t pid, pid_t tid)
 #if defined(__x86_64__)
 
 // struct user_regs_struct of i386 has eip at this index.
-enum {
-	COMPAT_PC_INDEX = 12
-};
+enum { COMPAT_PC_INDEX = 12 };
 
 static void convert_regs(const struct user_regs_struct *raw, struct usp_stopped_thread *thread)
 {
 	// The kernel's own codes for a call that is to be restarted (include/linux/errno.h).
-	enum {
-		FIRST_RESTART = 512,
-		LAST_RESTART = 516
-	};
+	enum { FIRST_RESTART = 512, LAST_RESTART = 516 };
 	const uint64_t values[] = { raw->rax, raw->rdx, raw->rcx, raw->rbx, raw->rsi, raw->rdi,
 				    raw->rbp, raw->rsp, raw->r8,  raw->r9,  raw->r10, raw->r11,
 				    raw->r12, raw->r13, raw->r14, raw->r15 };
@@ -155,9 +150,7 @@ static void convert_regs(const struct user_regs_struct *raw, struct usp_stopped_
 
 #elif defined(__aarch64__)
 
-enum {
-	COMPAT_PC_INDEX = 15
-};
+enum { COMPAT_PC_INDEX = 15 };
 
 static void convert_regs(const struct user_regs_struct *raw, struct usp_stopped_thread *thread)
 {

@@ -22,11 +22,7 @@ enum usp_hold_mode {
 // In that order, then NULL.
 extern const char *const usp_hold_names[];
 
-enum {
-	USP_COMMAND_RATE_HZ = 999,
-	USP_ATTACH_RATE_HZ = 99,
-	USP_MAX_RATE_HZ = 50000
-};
+enum { USP_COMMAND_RATE_HZ = 999, USP_ATTACH_RATE_HZ = 99, USP_MAX_RATE_HZ = 50000 };
 
 struct usp_event {
 	const char *name;

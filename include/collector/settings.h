@@ -6,10 +6,7 @@
 
 #include <regex.h>
 
-enum {
-	USP_DEFAULT_MAX_DEPTH = 4096,
-	USP_MAX_MAX_DEPTH = 1 << 20
-};
+enum { USP_DEFAULT_MAX_DEPTH = 4096, USP_MAX_MAX_DEPTH = 1 << 20 };
 
 struct usp_stack_settings {
 	enum usp_unwind_method method;

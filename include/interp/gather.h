@@ -4,9 +4,7 @@
 #include "base/buffer.h"
 #include "target/memory.h"
 
-enum {
-	USP_GATHER_MAX = 128
-};
+enum { USP_GATHER_MAX = 128 };
 
 struct usp_gather {
 	struct usp_piece pieces[USP_GATHER_MAX];

@@ -13,9 +13,7 @@ struct usp_interp {
 	uint64_t next_prepare_ns; // The tracker's.
 };
 
-enum {
-	USP_MAX_INTERPS = 4
-};
+enum { USP_MAX_INTERPS = 4 };
 
 // A value that holds references. Zeroed storage is an empty set.
 struct usp_interps {

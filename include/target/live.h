@@ -17,10 +17,7 @@ struct usp_remote {
 void usp_remote_init(struct usp_remote *remote, pid_t pid);
 void usp_remote_deinit(struct usp_remote *remote);
 
-enum {
-	USP_LIVE_BLOCK_SIZE = 1024,
-	USP_LIVE_BLOCK_COUNT = 64
-};
+enum { USP_LIVE_BLOCK_SIZE = 1024, USP_LIVE_BLOCK_COUNT = 64 };
 
 // One thread's view of a process at one moment. Small reads fetch and keep the block around them,
 // so the fields of a struct, or neighbouring frames, cost one system call together.

@@ -7,9 +7,7 @@
 #include <libelf.h>
 #include <sys/types.h>
 
-enum {
-	USP_BUILD_ID_MAX = 64
-};
+enum { USP_BUILD_ID_MAX = 64 };
 
 struct usp_build_id {
 	uint8_t size; // 0 if there is none.

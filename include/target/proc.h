@@ -5,9 +5,7 @@
 
 #include <signal.h>
 
-enum {
-	USP_COMM_SIZE = 16
-};
+enum { USP_COMM_SIZE = 16 };
 
 struct usp_ids {
 	int *items; // Pids, tids or CPU numbers.

@@ -42,9 +42,7 @@ static inline uint64_t usp_frame_address(const struct usp_frame *frame)
 	return frame->pc - !frame->interrupted;
 }
 
-enum {
-	USP_SAVED_REG_MAX = 11
-};
+enum { USP_SAVED_REG_MAX = 11 };
 
 // A frame's callee-saved registers. Read them with usp_walk_reg.
 struct usp_saved_regs {

@@ -8,9 +8,7 @@
 
 #include <stdatomic.h>
 
-enum {
-	USP_PY_FUNCTION_PARTS = 4
-};
+enum { USP_PY_FUNCTION_PARTS = 4 };
 
 // A C function, which a compiler may have split into a hot part and cold ones. ELF addresses.
 struct usp_py_function {

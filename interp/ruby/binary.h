@@ -16,9 +16,7 @@ static inline bool usp_ruby_routine_has(const struct usp_ruby_routine *routine, 
 	       elf_vaddr - routine->parts[1].start < routine->parts[1].size;
 }
 
-enum {
-	USP_RUBY_MAX_FIELD_OFFSET = 4096
-};
+enum { USP_RUBY_MAX_FIELD_OFFSET = 4096 };
 
 struct usp_ruby_binary {
 	struct usp_ruby_routine exec; // rb_vm_exec, by which C code enters Ruby code.

@@ -1,8 +1,6 @@
 #include "root.h"
 
-enum {
-	MAX_ROOT_FRAME_SIZE = 512
-};
+enum { MAX_ROOT_FRAME_SIZE = 512 };
 
 struct usp_ruby_stack_start usp_ruby_read_stack_start(const struct usp_ruby *ruby,
 						      struct usp_memory *memory, uint64_t context)

@@ -4,9 +4,7 @@
 #include "jit.h"
 #include "thread.h"
 
-enum {
-	SITE_SLOTS = 256
-};
+enum { SITE_SLOTS = 256 };
 
 static const struct usp_ruby_layout layouts[] = {
 #include "layouts.inc"

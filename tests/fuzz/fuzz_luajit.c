@@ -36,9 +36,7 @@ enum {
 	HOST_CODE = 0x40000,
 };
 
-enum {
-	NATIVE_FRAMES_MAX = 8
-};
+enum { NATIVE_FRAMES_MAX = 8 };
 
 #define TAGGED_FUNCTION (~(uint64_t)LJ_TYPE_FUNCTION << LJ_TAG_SHIFT | FUNCTION)
 

@@ -2,10 +2,7 @@
 #include "../../unwind/landmarks.h"
 #include "fuzz.h"
 
-enum {
-	START = 0x1000,
-	BUDGET = 200
-};
+enum { START = 0x1000, BUDGET = 200 };
 
 static void apply(const struct usp_rule *rule, struct usp_text *text, struct usp_memory *memory)
 {

@@ -5,9 +5,7 @@
 
 #include <sys/mman.h>
 
-enum {
-	MAGIC_SIZE = 8
-};
+enum { MAGIC_SIZE = 8 };
 
 static void write_views(const struct usp_profile *profile)
 {

@@ -4,9 +4,7 @@
 #include "../../collector/sample.h"
 #include "fuzz.h"
 
-enum {
-	RING_SIZE = 1024
-};
+enum { RING_SIZE = 1024 };
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {

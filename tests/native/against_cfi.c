@@ -5,9 +5,7 @@
 #include "../../unwind/infer.h"
 #include "../unit/check.h"
 
-enum {
-	SHOWN_MAX = 20
-};
+enum { SHOWN_MAX = 20 };
 
 static struct usp_map indexes;
 static USP_VECTOR(struct usp_rule) rules;

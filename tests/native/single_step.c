@@ -9,9 +9,7 @@
 #include <signal.h>
 #include <sys/ptrace.h>
 
-enum {
-	SHOWN_MAX = 12
-};
+enum { SHOWN_MAX = 12 };
 
 struct call {
 	uint64_t return_pc, sp; // After the return.

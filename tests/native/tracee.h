@@ -6,9 +6,7 @@
 #include "target/module_cache.h"
 #include "unwind/unwind.h"
 
-enum {
-	DEPTH_MAX = 2048
-};
+enum { DEPTH_MAX = 2048 };
 
 struct tracee {
 	pid_t pid;

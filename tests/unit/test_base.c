@@ -7,9 +7,7 @@
 
 static void test_map_agrees_with_an_array(void)
 {
-	enum {
-		KEYS = 300
-	};
+	enum { KEYS = 300 };
 	uint64_t model[KEYS] = { 0 }, seed = 1;
 	USP_CLEANUP(usp_map_deinit) struct usp_map map = { 0 };
 	for (uint64_t step = 1; step < 100000; step++) {

@@ -10,9 +10,7 @@
 #define CODE(...) (const uint8_t[]){ __VA_ARGS__ }, sizeof((const uint8_t[]){ __VA_ARGS__ })
 #define WORDS(...) (const uint32_t[]){ __VA_ARGS__ }, sizeof((const uint32_t[]){ __VA_ARGS__ })
 
-enum {
-	TOP = FAKE_HEND - 40
-};
+enum { TOP = FAKE_HEND - 40 };
 
 static const char right[] = "init: cart:f0/0:10 cart:f1/1:20 cart:f2/2:30";
 

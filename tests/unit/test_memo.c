@@ -3,12 +3,7 @@
 
 #include <pthread.h>
 
-enum {
-	WORDS = 4,
-	KEYS = 40,
-	THREADS = 3,
-	STEPS = 100000
-};
+enum { WORDS = 4, KEYS = 40, THREADS = 3, STEPS = 100000 };
 
 static struct usp_memo memo;
 

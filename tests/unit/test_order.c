@@ -1,13 +1,7 @@
 #include "../../collector/perf/order.h"
 #include "check.h"
 
-enum {
-	THREADS = 4,
-	HAPPENINGS = 400,
-	RINGS = 3,
-	SPAN_NS = 4000,
-	MAX_READ_NS = 40
-};
+enum { THREADS = 4, HAPPENINGS = 400, RINGS = 3, SPAN_NS = 4000, MAX_READ_NS = 40 };
 
 struct history {
 	struct usp_happening all[HAPPENINGS];

@@ -2,11 +2,7 @@
 #include "check.h"
 #include "profile/timeline.h"
 
-enum {
-	SAMPLES = 20000,
-	WORKERS = 3,
-	DROPPED_PID = 3
-};
+enum { SAMPLES = 20000, WORKERS = 3, DROPPED_PID = 3 };
 
 struct ledger {
 	uint64_t written, lost, last_ns;

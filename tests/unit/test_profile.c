@@ -6,9 +6,7 @@
 #include "profile/output.h"
 #include "profile/timeline.h"
 
-enum {
-	ROUNDS = 200
-};
+enum { ROUNDS = 200 };
 
 static uint64_t state;
 

@@ -4,10 +4,7 @@
 #include <signal.h>
 #include <sys/resource.h>
 
-enum {
-	SAMPLES = 64,
-	GROUPS = 5
-};
+enum { SAMPLES = 64, GROUPS = 5 };
 
 struct seen {
 	const uint32_t *groups;

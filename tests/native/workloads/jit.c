@@ -6,13 +6,7 @@
 #include <stdint.h>
 #include <sys/mman.h>
 
-enum {
-	FRAMED = 64,
-	FRAMELESS = 96,
-	STUB = 112,
-	STUB_TARGET = 120,
-	CODE_SIZE = 128
-};
+enum { FRAMED = 64, FRAMELESS = 96, STUB = 112, STUB_TARGET = 120, CODE_SIZE = 128 };
 
 #ifdef __aarch64__
 static const uint32_t code[CODE_SIZE / 4] = {

@@ -23,9 +23,7 @@ static const struct {
 	CALL(pidfd_open), CALL(sched_setaffinity), CALL(get_robust_list),
 };
 
-enum {
-	CALL_COUNT = sizeof(calls) / sizeof(calls[0])
-};
+enum { CALL_COUNT = sizeof(calls) / sizeof(calls[0]) };
 
 int main(int argc, char **argv)
 {

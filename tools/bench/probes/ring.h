@@ -11,9 +11,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-enum {
-	RING_SIZE = 1 << 20
-};
+enum { RING_SIZE = 1 << 20 };
 
 struct ring {
 	int fd;

@@ -12,9 +12,7 @@
 #include <time.h>
 #include <unistd.h>
 
-enum {
-	DEPTH = 30
-};
+enum { DEPTH = 30 };
 
 static volatile unsigned long sink;
 static long count, share_ns;
