@@ -6,7 +6,7 @@ target is only marked.
 import sys
 from pathlib import Path
 
-from suite import attached, compiling, intrusion, limits, memory, merging, stage
+from suite import attached, compiling, intrusion, limits, memory, merging, programs, stage
 from suite.checks import BadRun
 from suite.figures import HEADER
 
@@ -41,6 +41,7 @@ def main(arguments: list[str]) -> int:
     if not arguments or not set(arguments[1:]) <= set(TABLES):
         print(f"{__doc__}Names: {' '.join(TABLES)}", file=sys.stderr)
         return 2
+    programs.adopt_orphans()
     with stage.entered(Path(arguments[0])):
         return 0 if all([print_table(name) for name in arguments[1:] or TABLES]) else 1
 

@@ -12,6 +12,7 @@ from suite.profilers import FLOOR, OUTPUT, PROFILERS
 from suite.programs import running
 
 WARM_SECONDS, WORK_SECONDS, SLOWDOWN_ROUNDS = 0.1, 0.25, 15
+WARM_SAMPLES = 30
 ATTACH_SECONDS, WATCH_SECONDS, WATCH_ROUNDS = 0.2, 1, 3
 
 
@@ -27,7 +28,7 @@ def measure_slowdown(name: str, hz: int, target: targets.Target,
     profiler = PROFILERS[name]
     bare = target.work_for(WORK_SECONDS / 2)
     with running(*profiler.attach(target, hz)) as program:
-        target.work_for(warm_seconds)
+        target.work_for(max(warm_seconds, WARM_SAMPLES / hz))
         profiled = target.work(2 * len(bare))
         done = program.interrupt()
     bare += target.work(len(bare))
@@ -37,15 +38,16 @@ def measure_slowdown(name: str, hz: int, target: targets.Target,
                     100 * (sum(profiled) / sum(bare) - 1))
 
 
-def slowdown_lines(title: str, slow: list[float], fast: list[float],
-                   floor: list[float]) -> Iterator[Line]:
+def slowdown_lines(title: str, slow: list[float], slow_floor: list[float], fast: list[float],
+                   fast_floor: list[float]) -> Iterator[Line]:
     yield Line(f"{title}, 99 Hz", "%", slow, limit=1)
-    yield Line(f"{title}, 999 Hz", "%", fast, FLOOR, floor, 1.5)
+    yield Line(f"{title}, 99 Hz", "%", slow, FLOOR, slow_floor)
+    yield Line(f"{title}, 999 Hz", "%", fast, FLOOR, fast_floor, 1.5)
 
 
 def slowdown() -> Iterator[Line]:
     """The target's slowdown by the wall clock, on fixed work 30 calls deep"""
-    setups = [("unspool", 99), ("unspool", 999), (FLOOR, 999)]
+    setups = [(name, hz) for hz in (99, 999) for name in ("unspool", FLOOR)]
     pooled: list[list[float]] = [[] for _ in setups]
     for language in targets.COMMANDS:
         with targets.started(language) as target:

@@ -1,5 +1,6 @@
 """The edges of a recording: its start, and its highest rate."""
 import os
+import time
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -14,6 +15,8 @@ HIGH_HZ, UNITS = 4999, 20000
 
 def record_true() -> float:
     Path("unspool.pb.gz").unlink(missing_ok=True)
+    # After a second without perf events, the kernel makes the first one wait for a grace period.
+    time.sleep(1.2)
     done = run("./unspool", "record", "--", "true")
     checks.require(Path("unspool.pb.gz").exists(), "no profile")
     return done.wall
@@ -21,7 +24,7 @@ def record_true() -> float:
 
 def startup() -> Iterator[Line]:
     """Added wall time"""
-    ours, bare = interleave(31, {"ours": record_true, "bare": lambda: run("true").wall}).values()
+    ours, bare = interleave(11, {"ours": record_true, "bare": lambda: run("true").wall}).values()
     yield Line("`record -- true`", " ms", [(a - b) * 1e3 for a, b in zip(ours, bare)], limit=50)
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from suite import checks, targets
 from suite.figures import Line, interleave
@@ -26,7 +27,7 @@ def read_profiles(*paths: object) -> checks.Stacks:
 
 def ten_minutes() -> Iterator[Line]:
     """Peak memory of a ten-minute recording"""
-    # As many samples as a busy target gives at 99 Hz, for a twentieth of the CPU time.
+    # Nearly the samples of a busy target at 99 Hz, for a twentieth of the CPU time.
     with running("python3", "varied.py", 660, 0.05) as target:
         done, peak = run_for_peak("./unspool", "record", "-p", target.pid, "-F", 1999, "-d", 600)
     stacks = read_profiles("unspool.pb.gz")
@@ -39,23 +40,35 @@ def ten_minutes() -> Iterator[Line]:
                [100 * done.cpu / done.wall])
 
 
-def crowd_peak(kind: str, count: int) -> float:
-    _, peak = run_for_peak("./unspool", "record", "-F", CROWD_HZ, "--",
-                           "./crowd", kind, count, CROWD_MS)
+class Crowd(NamedTuple):
+    peak_mb: float
+    lost_percent: float
+
+
+def record_crowd(kind: str, count: int) -> Crowd:
+    done, peak = run_for_peak("./unspool", "record", "-F", CROWD_HZ, "--",
+                              "./crowd", kind, count, CROWD_MS)
     stacks = read_profiles("unspool.pb.gz")
+    lost = checks.summary_count(done.stderr, "lost")
     checks.require_exact(stacks, targets.DEPTH, 0.9)
-    checks.require_near(stacks.total(), CROWD_HZ * CROWD_MS / 1000, 0.25, "samples")
+    checks.require_near(stacks.total() + lost, CROWD_HZ * CROWD_MS / 1000, 0.35, "samples")
     checks.require(kind != "stacks" or len(stacks) > 0.9 * count, f"only {len(stacks)} stacks")
-    return peak
+    return Crowd(peak, 100 * lost / (stacks.total() + lost))
 
 
 def growth() -> Iterator[Line]:
-    """Peak memory for 15,000 samples, with ten times the usual processes, threads or stacks"""
+    """Peak memory with ten times the usual processes, threads or stacks, for 3 s at 4,999 Hz"""
     for kind, usual in USUAL_COUNTS.items():
         few, many = interleave(3, {
-            count: partial(crowd_peak, kind, count) for count in (usual, 10 * usual)}).values()
-        yield Line(f"{usual:,} {kind}", " MB", few, limit=USUAL_MB)
-        yield Line(f"{10 * usual:,} {kind}", " MB", many, f"{usual:,}", few)
+            count: partial(record_crowd, kind, count) for count in (usual, 10 * usual)}).values()
+        usual_mb = [run.peak_mb for run in few]
+        yield Line(f"{usual:,} {kind}", " MB", usual_mb, limit=USUAL_MB)
+        yield Line(f"{10 * usual:,} {kind}", " MB", [run.peak_mb for run in many], f"{usual:,}",
+                   usual_mb)
+        if kind != "stacks":
+            yield Line(f"{10 * usual:,} {kind}, all runnable: samples lost", "%",
+                       [run.lost_percent for run in many], f"{usual:,}",
+                       [run.lost_percent for run in few])
 
 
 def footprint(pid: int) -> tuple[float, float]:

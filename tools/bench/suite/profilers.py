@@ -29,7 +29,8 @@ class Profiler(NamedTuple):
 
 def count_ours(done: Finished, target: Target) -> int:
     stacks = checks.read_folded(OUTPUT)
-    checks.require_exact(stacks, target.depth, 0.8)
+    # In a run of a few dozen samples, the target's printing of its times may take several.
+    checks.require_exact(stacks, target.depth, 0.8 if stacks.total() > 100 else 0.5)
     checks.require(stacks.total() == checks.summary_count(done.stderr, "samples"),
                    "the profile and the summary differ")
     return stacks.total()

@@ -1,4 +1,5 @@
 """Runs programs in the current folder, and says what they cost."""
+import ctypes
 import os
 import signal
 import subprocess
@@ -10,6 +11,8 @@ from pathlib import Path
 from typing import NamedTuple, Optional
 
 from suite.checks import require
+
+PR_SET_CHILD_SUBREAPER = 36
 
 
 class Finished(NamedTuple):
@@ -23,6 +26,21 @@ class Finished(NamedTuple):
 def cpu_seconds(pid: int) -> float:
     """Of all its threads, by the clock that clock_getcpuclockid(3) names."""
     return time.clock_gettime(~pid << 3 | 2)
+
+
+def adopt_orphans() -> None:
+    """`perf script` never waits for its addr2line, whose CPU time would go uncounted."""
+    ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1))
+
+
+def reap_group(group: int) -> float:
+    """Returns the CPU seconds of the orphans in it."""
+    seconds = 0.0
+    with suppress(ChildProcessError):
+        while True:
+            usage = os.wait4(-group, 0)[2]
+            seconds += usage.ru_utime + usage.ru_stime
+    return seconds
 
 
 class Program:
@@ -46,12 +64,13 @@ class Program:
         # Its clock can be read only until it is reaped.
         os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOWAIT)
         wall, own_cpu = time.monotonic() - self.start, cpu_seconds(self.pid)
+        os.killpg(self.pid, signal.SIGKILL)
         _, ending, usage = os.wait4(self.pid, 0)
         self.process.returncode = os.waitstatus_to_exitcode(ending)
         self.stdout.seek(0)
         self.stderr.seek(0)
         done = Finished(self.stdout.read(), self.stderr.read(), wall, own_cpu,
-                        usage.ru_utime + usage.ru_stime)
+                        usage.ru_utime + usage.ru_stime + reap_group(self.pid))
         require(status in (None, self.process.returncode),
                 f"{' '.join(self.command)} exited with {self.process.returncode}: {done.stderr}")
         return done
