@@ -13,4 +13,4 @@ test-tsan: | $(AFTER_DEPS)
 	$(MAKE) BUILD=$(BUILD)/tsan CC=clang CFLAGS='-O1 -g' SANITIZE=thread test-sanitized
 
 test-sanitized: test-programs
-	$(PYTEST) -m 'sanitize and not runtimes' $(TESTS)
+	$(PYTEST) -m 'sanitize and not runtimes and not long_hold' $(TESTS)

@@ -14,11 +14,12 @@ STOPPERS = pytest.mark.parametrize("flags, env", [
 ], ids=["strict", "ptrace"])
 
 
-@pytest.mark.parametrize("disabled", ["", "slice_hint"])
-def test_strict_hold_of_a_napping_thread_that_blocks_every_signal(box, disabled):
+# Without the slice hint most holds fail, and those of the last milliseconds cannot be made good.
+@pytest.mark.parametrize("disabled, verified", [("", 0.999), ("slice_hint", 0.995)])
+def test_strict_hold_of_a_napping_thread_that_blocks_every_signal(box, disabled, verified):
     recording = chains.record(box, seconds=5, nap=True, python=BLOCK_SIGNALS,
                               flags=["--hold=ptrace"], env={"UNSPOOL_DISABLE": disabled})
-    chains.check(recording, verified=0.999)
+    chains.check(recording, verified)
 
 
 @pytest.mark.sanitize

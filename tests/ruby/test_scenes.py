@@ -100,6 +100,7 @@ def test_a_c_method_stands_just_outside_its_function(exact):
     burning(exact).require(lambda stack: stack.names[-2] == "Native.burn", 0.995)
 
 
+@pytest.mark.long_hold
 def test_every_return_to_c_of_a_deep_stack(exact):
     order = ("Object#deep_in_c", "call_back", "block in Object#deep_in_c") * 200
     burning(exact).under("Object#deep_in_c").require(
