@@ -32,7 +32,8 @@ def build(box, *flags, go="go", cgo=True):
 
 def check(box, program, case):
     # Each change of stack in `callback` waits for its rules in turn, once.
-    stacks = box.record(program, 1200 if case == "callback" else 300, case, flags=("-F", 2999)).stacks
+    milliseconds = 1200 if case == "callback" else 300
+    stacks = box.record(program, milliseconds, case, flags=("-F", 2999)).stacks
     print(f"{stacks.share(lambda stack: stack.whole):.2%} whole")
     # The other stack, and the goroutine that leads to it, can be read only during a hold.
     stacks = stacks.where(lambda stack: stack.verified)
