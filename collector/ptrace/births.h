@@ -13,3 +13,6 @@ struct usp_births {
 
 // Appends each process that is not a key of `known`, but whose parent is, or is appended before it.
 void usp_births_find(struct usp_births *births, const struct usp_map *known, struct usp_ids *pids);
+// The same, but it looks at every process. Returns false if more were born meanwhile, anywhere.
+bool usp_births_search(struct usp_births *births, const struct usp_map *known,
+		       struct usp_ids *pids);

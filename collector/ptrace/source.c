@@ -15,6 +15,7 @@ enum {
 	CENSUS_REST_FACTOR = 10,
 	// See visit_stop.
 	MAX_PASSED_PERIODS = 32,
+	MAX_LAST_SEARCHES = 16,
 };
 
 struct thread {
@@ -333,6 +334,17 @@ static void catch_up(struct usp_source *source)
 	struct usp_proc_stat stat;
 	if (!usp_proc_stat(options->pid, options->pid, &stat) || usp_proc_is_dead(&stat))
 		usp_tracker_note_exit(sampler->context->tracker, options->pid, usp_now_ns());
+	// The last known process may have left a child since the tick, and that one another.
+	bool is_settled = sampler->awaits_exec && !command_has_begun(sampler);
+	for (int round = 0; !is_settled && round < MAX_LAST_SEARCHES; round++) {
+		USP_CLEANUP(usp_ids_deinit) struct usp_ids pids = { 0 };
+		usp_tracker_list(sampler->context->tracker, &pids);
+		if (pids.count)
+			return;
+		is_settled = usp_births_search(&sampler->births, &sampler->processes, &pids);
+		usp_vector_each (pid, &pids)
+			add_process(sampler, *pid);
+	}
 }
 
 static void flush(struct usp_source *source)

@@ -101,6 +101,13 @@ def test_an_exec_among_threads_that_are_being_stopped(box):
     assert stacks.under("churn", "deflate")
 
 
+@pytest.mark.parametrize("forks", [1, 4])
+def test_a_daemon_born_between_two_looks_is_followed(box, busy, forks):
+    recording = box.record(*["setsid", "--fork"] * forks, busy, "burn", 0.5,
+                           flags=["-d", 60, "-F", 10], env=live.SAMPLERS["ptrace"][1])
+    assert recording.stacks.under("main", "work")
+
+
 def test_an_exec_and_a_daemon_are_followed(box, busy):
     script = f"i=0; while [ $i -lt 30000 ]; do i=$((i + 1)); done; exec {busy} burn 0.3"
     recording = box.record("setsid", "--fork", "sh", "-c", script, flags=["-d", 60],
