@@ -59,7 +59,24 @@ void usp_error_destroy(struct usp_error *error)
 
 static void (*notice_handler)(const char *message);
 static pthread_mutex_t notice_lock = PTHREAD_MUTEX_INITIALIZER;
-static struct usp_intern notices_given; // Under notice_lock.
+// Under notice_lock:
+static struct usp_intern notices_given;
+static uint32_t notices_shown;
+static bool notices_wait;
+
+// The handler may block, and so is called without the lock.
+static void show_notices(bool also_waiting)
+{
+	pthread_mutex_lock(&notice_lock);
+	while ((also_waiting || !notices_wait) &&
+	       notices_shown < usp_intern_count(&notices_given)) {
+		const char *message = usp_intern_bytes(&notices_given, notices_shown++);
+		pthread_mutex_unlock(&notice_lock);
+		notice_handler(message);
+		pthread_mutex_lock(&notice_lock);
+	}
+	pthread_mutex_unlock(&notice_lock);
+}
 
 void usp_notice(const char *format, ...)
 {
@@ -72,11 +89,23 @@ void usp_notice(const char *format, ...)
 	va_end(args);
 
 	pthread_mutex_lock(&notice_lock);
-	uint32_t given = usp_intern_count(&notices_given);
-	if (given < MAX_NOTICES &&
-	    usp_intern_add(&notices_given, message.data, message.size) == given)
-		notice_handler(usp_buffer_text(&message));
+	if (usp_intern_count(&notices_given) < MAX_NOTICES)
+		usp_intern_add(&notices_given, message.data, message.size);
 	pthread_mutex_unlock(&notice_lock);
+	show_notices(false);
+}
+
+void usp_notices_make_wait(bool wait)
+{
+	pthread_mutex_lock(&notice_lock);
+	notices_wait = wait;
+	pthread_mutex_unlock(&notice_lock);
+	show_notices(false);
+}
+
+void usp_notices_show(void)
+{
+	show_notices(true);
 }
 
 void usp_notice_set_handler(void (*handler)(const char *message))

@@ -4,8 +4,8 @@
 #include "pipeline.h"
 #include "ptrace/inspector.h"
 
-// A thread in an uninterruptible sleep does not stop, and one that waits for a CPU does so late.
-#define STOP_PATIENCE_NS (500 * USP_MS)
+#include <signal.h>
+
 // A running thread may be caught with a frame half built.
 enum { MAX_TRIES = 20 };
 
@@ -41,7 +41,7 @@ static void inspect(struct dump *dump)
 	for (int try = 0; try < MAX_TRIES; try++) {
 		if (!usp_inspector_interrupt(&dump->inspector, dump->pid, dump->tid))
 			return;
-		uint64_t deadline_ns = usp_now_ns() + STOP_PATIENCE_NS;
+		uint64_t deadline_ns = usp_now_ns() + USP_STOP_PATIENCE_NS;
 		while (usp_tracer_awaits(&dump->inspector.tracer, dump->tid) &&
 		       usp_now_ns() < deadline_ns)
 			usp_inspector_await(&dump->inspector, USP_MS, take_stop, dump);
@@ -92,11 +92,12 @@ static void *trace(void *argument)
 static struct usp_error *run_tracer(struct dump *dump)
 {
 	pthread_t thread;
+	usp_notices_make_wait(true);
 	int code = pthread_create(&thread, NULL, trace, dump);
-	if (code)
-		return usp_error_os(code, "cannot start a thread");
-	pthread_join(thread, NULL);
-	return dump->error;
+	if (!code)
+		pthread_join(thread, NULL);
+	usp_notices_make_wait(false);
+	return code ? usp_error_os(code, "cannot start a thread") : dump->error;
 }
 
 struct usp_error *usp_dump_process(pid_t pid, const struct usp_profile_settings *wanted,
@@ -106,6 +107,11 @@ struct usp_error *usp_dump_process(pid_t pid, const struct usp_profile_settings 
 	settings.value_name = "threads";
 	settings.value_unit = "count";
 	settings.wall = true;
+	// Ctrl-Z has to wait, or a thread might stay stopped with us.
+	sigset_t suspension, earlier;
+	sigemptyset(&suspension);
+	sigaddset(&suspension, SIGTSTP);
+	pthread_sigmask(SIG_BLOCK, &suspension, &earlier);
 	struct dump dump = { .tracker = usp_tracker_create(&settings.search), .pid = pid };
 	struct usp_error *error =
 		usp_inspector_init(&dump.inspector, &settings.stacks, dump.tracker, -1, 0);
@@ -121,5 +127,6 @@ struct usp_error *usp_dump_process(pid_t pid, const struct usp_profile_settings 
 	usp_pipeline_destroy(dump.pipeline);
 	usp_inspector_deinit(&dump.inspector);
 	usp_tracker_destroy(dump.tracker);
+	pthread_sigmask(SIG_SETMASK, &earlier, NULL);
 	return error;
 }

@@ -5,6 +5,8 @@
 
 #include <errno.h>
 #include <pthread.h>
+#include <semaphore.h>
+#include <signal.h>
 #include <sys/eventfd.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -29,13 +31,24 @@ struct usp_session {
 	struct cpu_time time_at_start, time_used;
 	bool by_ptrace, running;
 	pthread_t thread;
-	atomic_bool stopping;
+	atomic_bool stopping, suspending;
+	sem_t resumed;
 	uint64_t stopped_ns;
 
 	pthread_mutex_t lock; // Guards the rest.
 	struct usp_source_context context;
 	struct usp_source *source;
 };
+
+static void suspend_process(void)
+{
+	sigset_t signals;
+	sigemptyset(&signals);
+	sigaddset(&signals, SIGTSTP);
+	raise(SIGTSTP);
+	pthread_sigmask(SIG_UNBLOCK, &signals, NULL);
+	pthread_sigmask(SIG_BLOCK, &signals, NULL);
+}
 
 static void *drive(void *argument)
 {
@@ -55,6 +68,11 @@ static void *drive(void *argument)
 		if (session->stopping)
 			break;
 		pthread_mutex_lock(&session->lock);
+		if (atomic_exchange(&session->suspending, false)) {
+			source->let_go(source);
+			suspend_process();
+			sem_post(&session->resumed);
+		}
 		uint64_t step_ns = source->step(source);
 		uint64_t prepare_ns = usp_tracker_prepare(tracker, false);
 		if (usp_now_ns() >= trim_ns) {
@@ -151,8 +169,10 @@ static struct usp_error *start(struct usp_session *session)
 	    (error = open_source(session)))
 		return error;
 	session->time_at_start = tree_time(session);
+	usp_notices_make_wait(true);
 	int code = pthread_create(&session->thread, NULL, drive, session);
 	session->running = !code;
+	usp_notices_make_wait(session->running);
 	return code ? usp_error_os(code, "cannot start the tracker thread") : NULL;
 }
 
@@ -164,6 +184,7 @@ struct usp_error *usp_session_create(const struct usp_session_options *options,
 	session->options = *options;
 	describe_values(&session->options);
 	pthread_mutex_init(&session->lock, NULL);
+	sem_init(&session->resumed, 0, 0);
 	session->symbolizer = usp_symbolizer_create(search->debug_dirs, search->debug_dir_count);
 	session->context.options = &session->options;
 	session->context.tracker = usp_tracker_create(search);
@@ -186,6 +207,7 @@ void usp_session_destroy(struct usp_session *session)
 	usp_tracker_destroy(session->context.tracker);
 	usp_symbolizer_destroy(session->symbolizer);
 	usp_closep(&session->context.wake_fd);
+	sem_destroy(&session->resumed);
 	pthread_mutex_destroy(&session->lock);
 	free(session);
 }
@@ -203,6 +225,20 @@ void usp_session_stop(struct usp_session *session)
 	session->time_used.user_ns = end.user_ns - USP_MIN(end.user_ns, start.user_ns);
 	session->time_used.kernel_ns = end.kernel_ns - USP_MIN(end.kernel_ns, start.kernel_ns);
 	usp_pipeline_drain(session->context.pipeline);
+	usp_notices_make_wait(false);
+}
+
+void usp_session_suspend(struct usp_session *session)
+{
+	if (!session || !session->running) {
+		suspend_process();
+		return;
+	}
+	// Only the thread that traces can let go.
+	session->suspending = true;
+	eventfd_write(session->context.wake_fd, 1);
+	while (sem_wait(&session->resumed) != 0)
+		continue;
 }
 
 struct usp_session_status usp_session_status(struct usp_session *session)
@@ -223,6 +259,7 @@ struct usp_session_status usp_session_status(struct usp_session *session)
 		.kernel_ns = session->time_used.kernel_ns,
 	};
 	pthread_mutex_unlock(&session->lock);
+	usp_notices_show();
 	return status;
 }
 

@@ -31,6 +31,8 @@ struct usp_source {
 	void (*catch_up)(struct usp_source *source);
 	// Submits all that it can, including waits that still go on. Nor is this.
 	void (*flush)(struct usp_source *source);
+	// Waits a while for the threads that it has asked to stop, and lets them go.
+	void (*let_go)(struct usp_source *source);
 	// Stops sampling and submits the rest.
 	void (*finish)(struct usp_source *source);
 	void (*destroy)(struct usp_source *source);

@@ -44,6 +44,7 @@ static struct usp_error *catch_signals(struct recording *recording)
 	static const int endings[] = { SIGINT, SIGTERM, SIGHUP };
 	sigset_t signals;
 	sigemptyset(&signals);
+	sigaddset(&signals, SIGTSTP);
 	for (size_t i = 0; i < USP_COUNT(endings); i++) {
 		// Under nohup, a hang-up is to end neither the command nor its recording.
 		struct sigaction old;
@@ -93,7 +94,9 @@ static bool pause_until(struct recording *recording, uint64_t deadline_ns)
 		recording->signal_to_forward = is_shared ? 0 : number;
 		return true;
 	}
-	if (!is_shared)
+	if (number == SIGTSTP)
+		usp_session_suspend(recording->session);
+	else if (!is_shared)
 		kill(recording->launch.pid, number);
 	return false;
 }

@@ -53,16 +53,15 @@ static void append_causes(struct usp_buffer *text, const struct usp_session_stat
 		if (totals->by_stop[stop])
 			usp_buffer_printf(text, "  %" PRIu64 " truncated: %s\n",
 					  totals->by_stop[stop], usp_stop_text(stop));
-	if (totals->lost[USP_LOSS_RING])
-		usp_buffer_printf(text,
-				  "  %" PRIu64 " lost in a full ring; lower -F, or raise "
-				  "'ulimit -l'\n",
-				  totals->lost[USP_LOSS_RING]);
-	if (totals->lost[USP_LOSS_QUEUE])
-		usp_buffer_printf(text,
-				  "  %" PRIu64 " lost in a full queue; lower -F or "
-				  "--max-depth\n",
-				  totals->lost[USP_LOSS_QUEUE]);
+	static const char *const losses[USP_LOSS_COUNT] = {
+		[USP_LOSS_RING] = "in a full ring; lower -F, or raise 'ulimit -l'",
+		[USP_LOSS_QUEUE] = "in a full queue; lower -F or --max-depth",
+		[USP_LOSS_ABSENCE] = "while unspool was stopped or kept from the CPU",
+	};
+	for (size_t cause = 0; cause < USP_LOSS_COUNT; cause++)
+		if (totals->lost[cause])
+			usp_buffer_printf(text, "  %" PRIu64 " lost %s\n", totals->lost[cause],
+					  losses[cause]);
 	if (status->lost_records)
 		usp_buffer_printf(text, "  %" PRIu64 " records of mappings and forks dropped\n",
 				  status->lost_records);

@@ -122,7 +122,7 @@ static bool take_signal(struct top *top)
 	if (info.ssi_signo != SIGTSTP)
 		return false;
 	usp_screen_restore(&top->screen);
-	raise(SIGSTOP);
+	usp_session_suspend(top->session);
 	usp_screen_take(&top->screen);
 	return true;
 }

@@ -154,6 +154,12 @@ static void flush(struct usp_source *source)
 	usp_waits_flush(&perf_of(source)->waits, now_ns);
 }
 
+static void let_go(struct usp_source *source)
+{
+	usp_inspector_await(&perf_of(source)->inspector, USP_STOP_PATIENCE_NS, take_stop,
+			    perf_of(source));
+}
+
 static void stop_readers(struct perf_source *perf)
 {
 	for (size_t i = 0; i < perf->reader_count; i++)
@@ -260,6 +266,7 @@ struct usp_error *usp_perf_source_create(const struct usp_source_context *contex
 		.step = step,
 		.catch_up = catch_up,
 		.flush = flush,
+		.let_go = let_go,
 		.finish = finish,
 		.destroy = destroy,
 	};

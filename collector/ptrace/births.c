@@ -37,8 +37,7 @@ static void consider(const struct usp_births *births, pid_t pid, const struct us
 		*usp_vector_add(found) = pid;
 }
 
-bool usp_births_search(struct usp_births *births, const struct usp_map *known,
-		       struct usp_ids *pids)
+bool usp_births_search(struct usp_births *births, const struct usp_map *known, struct usp_ids *pids)
 {
 	uint64_t start_ns = usp_now_ns();
 	births->last_pid = newest_pid();

@@ -3,8 +3,12 @@
 #pragma once
 
 #include "../capture.h"
+#include "base/clock.h"
 #include "second_opinion.h"
 #include "tracer.h"
+
+// A thread in an uninterruptible sleep does not stop, and one that waits for a CPU does so late.
+#define USP_STOP_PATIENCE_NS (500 * USP_MS)
 
 struct usp_inspector {
 	struct usp_tracker *tracker;

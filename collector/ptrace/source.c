@@ -9,6 +9,8 @@
 // A thread that has not run for this long is left alone until its process's clock gives it away.
 #define IDLE_AFTER_NS (200 * USP_MS)
 #define BATCH_PERIOD_NS (30 * USP_MS)
+// One stack cannot stand for more CPU time than this, or than MAX_PASSED_PERIODS twice.
+#define MAX_WEIGHT_NS (250 * USP_MS)
 #define MIN_TICK_NS (200 * USP_US)
 
 enum {
@@ -132,6 +134,11 @@ static void visit_stop(void *context, const struct usp_stopped_thread *stopped)
 	}
 	int64_t period_ns = (int64_t)sampler->period_ns;
 	int64_t count = (thread->owed_cpu_ns + period_ns / 2) / period_ns;
+	if (count > USP_MAX((int64_t)MAX_WEIGHT_NS / period_ns, 2 * MAX_PASSED_PERIODS)) {
+		usp_pipeline_count_lost(sampler->context->pipeline, USP_LOSS_ABSENCE, count - 1);
+		thread->owed_cpu_ns -= (count - 1) * period_ns;
+		count = 1;
+	}
 	// A sleeper that was waiting for a CPU stops as it leaves its sleep, where it spent none.
 	bool just_woke = stopped->was_waiting || (stopped->in_system_call && !had_cpu);
 	if (count <= 0 || (just_woke && count < MAX_PASSED_PERIODS))
@@ -143,7 +150,7 @@ static void visit_stop(void *context, const struct usp_stopped_thread *stopped)
 		return;
 	}
 	sample->activity = USP_ACTIVITY_RUNNING;
-	sample->count = USP_MIN(count, (int64_t)UINT32_MAX);
+	sample->count = count;
 	sample->weight = sample->count * sampler->period_ns;
 	thread->owed_cpu_ns -= (int64_t)sample->weight;
 	usp_account_pay_runnable(&thread->account, sampler->context, sample);
@@ -357,6 +364,12 @@ static void flush(struct usp_source *source)
 	}
 }
 
+static void let_go(struct usp_source *source)
+{
+	usp_inspector_await(&sampler_of(source)->inspector, USP_STOP_PATIENCE_NS, visit_stop,
+			    sampler_of(source));
+}
+
 static void release_all(struct ptrace_source *sampler)
 {
 	usp_map_each (entry, &sampler->processes)
@@ -414,6 +427,7 @@ struct usp_error *usp_ptrace_source_create(const struct usp_source_context *cont
 		.step = step,
 		.catch_up = catch_up,
 		.flush = flush,
+		.let_go = let_go,
 		.finish = finish,
 		.destroy = destroy,
 		.sees_kernel = true,

@@ -19,5 +19,8 @@ void usp_error_destroy(struct usp_error *error);
 // Tells the user of a fallback or a loss, once for each distinct text. Any thread may call it.
 // The text may hold a target's names: the handler makes it safe for a terminal.
 USP_PRINTF(1) void usp_notice(const char *format, ...);
+// While they wait, a full stderr can block no thread but the caller of usp_notices_show.
+void usp_notices_make_wait(bool wait);
+void usp_notices_show(void);
 // Call before any thread starts. Without a handler, notices are dropped.
 void usp_notice_set_handler(void (*handler)(const char *message));

@@ -57,12 +57,16 @@ struct usp_session_status {
 
 struct usp_session;
 
-// Sampling has begun when it returns. The caller has SIGCHLD blocked, and not ignored.
+// Sampling has begun when it returns. The caller has SIGCHLD blocked, and not ignored, and SIGTSTP
+// blocked. Until the session stops, notices wait for usp_session_status.
 struct usp_error *usp_session_create(const struct usp_session_options *options,
 				     struct usp_session **ret);
 void usp_session_destroy(struct usp_session *session);
 // Ends sampling, and waits until every sample is accounted for.
 void usp_session_stop(struct usp_session *session);
+// What SIGTSTP would do, at a moment when no thread of the target is stopped for us. It returns
+// after SIGCONT. `session` may be NULL.
+void usp_session_suspend(struct usp_session *session);
 struct usp_session_status usp_session_status(struct usp_session *session);
 // The profile so far. With `restart` the next one begins where this ends; only then is there a
 // timeline.

@@ -5,6 +5,7 @@
 enum usp_loss {
 	USP_LOSS_RING, // The kernel found no room in a ring.
 	USP_LOSS_QUEUE, // The workers had fallen too far behind.
+	USP_LOSS_ABSENCE, // The ptrace sampler did not get to look for a long time.
 	USP_LOSS_COUNT,
 };
 
@@ -18,7 +19,10 @@ struct usp_totals {
 
 static inline uint64_t usp_totals_lost(const struct usp_totals *totals)
 {
-	return totals->lost[USP_LOSS_RING] + totals->lost[USP_LOSS_QUEUE];
+	uint64_t sum = 0;
+	for (size_t cause = 0; cause < USP_LOSS_COUNT; cause++)
+		sum += totals->lost[cause];
+	return sum;
 }
 
 void usp_totals_add(struct usp_totals *totals, const struct usp_totals *more);

@@ -1,14 +1,19 @@
 """Whatever befalls unspool, the target goes on and the earlier file stays whole."""
+import fcntl
 import os
 import random
+import re
+import shutil
 import signal
 import time
+from pathlib import Path
 
 import pytest
 
-from harness import live
+from harness import PYTHON, live
 
 KILLS = 100
+SECTION_HEADERS_OFFSET = 40
 
 
 @pytest.mark.parametrize("sampler", live.SAMPLERS)
@@ -49,6 +54,54 @@ def test_a_command_outlives_unspool(box, busy):
     unspool.kill()
     unspool.wait()
     live.wait_for_cpu(pid, 0.05)
+
+
+def start_as_job(box, *command, **options):
+    """The kernel ignores Ctrl-Z unless the job has a parent in another group of its session."""
+    script = ("import subprocess, sys; job = subprocess.Popen(sys.argv[1:], process_group=0); "
+              "print(job.pid, flush=True); job.wait()")
+    shell = box.start(PYTHON, "-c", script, *command, **options)
+    return shell, int(shell.stdout.readline())
+
+
+def test_ctrl_z_leaves_no_thread_stopped_and_charges_no_stack(box, busy):
+    target = box.start(busy, "serve", 60)
+    shell, pid = start_as_job(box, box.unspool, "record", "-p", target.pid, "-F", 4999,
+                              "-o", "x.pb.gz", env=live.SAMPLERS["ptrace"][1])
+    live.wait_until(lambda: live.status(target.pid, "TracerPid") != "0")
+    chance = random.Random(1)
+    for seconds in [0.001] * 50 + [0.5]:
+        os.kill(pid, signal.SIGCONT)
+        time.sleep(chance.uniform(0.001, 0.003))
+        os.kill(pid, signal.SIGTSTP)
+        live.wait_until(lambda: live.status(pid, "State") == "T")
+        assert live.status(target.pid, "TracerPid") == "0"
+        live.wait_for_cpu(target.pid, seconds)
+    os.kill(pid, signal.SIGCONT)
+    live.wait_for_cpu(target.pid, 0.1)
+    target.communicate()
+    lost = re.search(r"(\d+) lost while unspool was stopped", shell.communicate()[1])
+    assert int(lost.group(1)) >= 0.49 * 4999
+
+
+def test_a_notice_into_a_full_stderr_holds_up_neither_target_nor_sampling(box, busy):
+    damaged = Path(shutil.copy(busy, box.path))
+    with damaged.open("r+b") as file:
+        file.seek(SECTION_HEADERS_OFFSET)
+        file.write(b"\x7f" * 8)
+    reader, writer = os.pipe()
+    unspool = box.start(box.unspool, "record", "-o", "x.pb.gz", "--", "sh", "-c",
+                        f"echo $$; read go; exec {damaged} burn 0.6", stderr=writer,
+                        env=live.SAMPLERS["ptrace"][1])
+    pid = int(unspool.stdout.readline())
+    assert b"sampling with ptrace" in os.read(reader, 4096)
+    os.write(writer, bytes(fcntl.fcntl(writer, fcntl.F_GETPIPE_SZ)))
+    os.close(writer)
+    print(file=unspool.stdin, flush=True)
+    live.wait_until(lambda: live.status(pid, "State") == "Z")
+    with open(reader, errors="replace") as messages:
+        assert str(damaged) in messages.read()
+    assert live.read_back(box, "x.pb.gz").samples > 300
 
 
 def test_a_stopped_unspool_loses_samples_and_counts_them(box, busy):
