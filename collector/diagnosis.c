@@ -106,8 +106,9 @@ static void try_locked_memory(struct usp_diagnosis *diagnosis)
 	struct usp_error *error = usp_perf_events_init(&events, &options);
 	getrlimit(RLIMIT_MEMLOCK, &limit);
 	if (!error && !events.cramped)
-		allow(finding, usp_format("rings of %zu KiB on each of %zu CPUs at 999 Hz",
-					  events.cpus[0].samples.size >> 10, events.cpu_count));
+		allow(finding,
+		      usp_format("rings of %zu KiB on each of %zu CPUs at 999 Hz",
+				 events.cpus[0].samples[0].ring.size >> 10, events.cpu_count));
 	else
 		refuse(finding,
 		       usp_format(
@@ -115,7 +116,7 @@ static void try_locked_memory(struct usp_diagnosis *diagnosis)
 			       "which leaves rings of %zu KiB",
 			       (unsigned long long)limit.rlim_cur >> 10,
 			       sysctl_value("/proc/sys/kernel/perf_event_mlock_kb", 0),
-			       error ? 0 : events.cpus[0].samples.size >> 10),
+			       error ? 0 : events.cpus[0].samples[0].ring.size >> 10),
 		       "ulimit -l 8192, or sysctl kernel.perf_event_mlock_kb=2048",
 		       "--ulimit memlock=8388608");
 	usp_error_destroy(error);

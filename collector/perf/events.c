@@ -4,7 +4,6 @@
 #include "base/feature.h"
 #include "base/map.h"
 #include "hold.h"
-#include "sizing.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -152,23 +151,37 @@ static int map_ring(struct usp_ring *ring, int cpu, size_t size, bool wake_for_e
 static void unmap_rings(struct usp_perf_events *events)
 {
 	for (size_t i = 0; i < events->cpu_count; i++) {
-		usp_ring_deinit(&events->cpus[i].samples);
-		usp_ring_deinit(&events->cpus[i].sideband);
+		for (size_t lane = 0; lane < events->lane_count; lane++)
+			usp_ring_deinit(&events->cpus[i].samples[lane].ring);
+		usp_ring_deinit(&events->cpus[i].sideband.ring);
 	}
 }
 
 static int map_rings(struct usp_perf_events *events, const struct usp_ring_sizes *sizes)
 {
 	int code = 0;
+	events->lane_count = sizes->lanes;
 	for (size_t i = 0; !code && i < events->cpu_count; i++) {
 		struct usp_cpu_rings *rings = &events->cpus[i];
-		code = map_ring(&rings->samples, rings->cpu, sizes->samples, false);
-		if (!code)
-			code = map_ring(&rings->sideband, rings->cpu, sizes->sideband, true);
+		code = map_ring(&rings->sideband.ring, rings->cpu, sizes->sideband, true);
+		for (size_t lane = 0; !code && lane < sizes->lanes; lane++)
+			code = map_ring(&rings->samples[lane].ring, rings->cpu, sizes->samples,
+					false);
 	}
 	if (code)
 		unmap_rings(events);
 	return code;
+}
+
+static size_t count_threads(const struct usp_session_options *options)
+{
+	USP_CLEANUP(usp_ids_deinit) struct usp_ids pids = { 0 };
+	long count, sum = 0;
+	if (options->target == USP_TARGET_PROCESS)
+		usp_proc_tree(options->pid, &pids);
+	usp_vector_each (pid, &pids)
+		sum += usp_proc_status(*pid, "Threads", &count) ? count : 0;
+	return sum;
 }
 
 struct usp_error *usp_perf_events_init(struct usp_perf_events *events,
@@ -184,7 +197,8 @@ struct usp_error *usp_perf_events_init(struct usp_perf_events *events,
 	usp_vector_each (cpu, &cpus)
 		events->cpus[events->cpu_count++].cpu = *cpu;
 
-	struct usp_ring_sizes sizes = usp_ring_sizes_choose(options, cpus.count);
+	struct usp_ring_sizes sizes =
+		usp_ring_sizes_choose(options, cpus.count, count_threads(options));
 	int code;
 	while ((code = map_rings(events, &sizes)) && (code == EPERM || code == ENOMEM) &&
 	       usp_ring_sizes_shrink(&sizes, options))
@@ -214,23 +228,24 @@ static void close_all(struct usp_ids *fds)
 void usp_perf_events_deinit(struct usp_perf_events *events)
 {
 	for (size_t i = 0; i < events->cpu_count; i++) {
-		close_all(&events->cpus[i].sample_fds);
-		close_all(&events->cpus[i].sideband_fds);
+		for (size_t lane = 0; lane < events->lane_count; lane++)
+			close_all(&events->cpus[i].samples[lane].fds);
+		close_all(&events->cpus[i].sideband.fds);
 	}
 	unmap_rings(events);
 	free(events->cpus);
 }
 
 static int open_into(const struct perf_event_attr *attr, pid_t tid, unsigned long flags, int cpu,
-		     const struct usp_ring *ring, struct usp_ids *fds)
+		     struct usp_lane *lane)
 {
 	int fd = open_event(attr, tid, cpu, flags);
 	if (fd < 0)
 		return errno;
-	*usp_vector_add(fds) = fd;
+	*usp_vector_add(&lane->fds) = fd;
 	// Only now, or its first records would have no ring to go to.
 	bool starts_now = attr->mmap && !attr->enable_on_exec;
-	if (ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, ring->fd) != 0 ||
+	if (ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, lane->ring.fd) != 0 ||
 	    (starts_now && ioctl(fd, PERF_EVENT_IOC_ENABLE, 0) != 0))
 		return errno;
 	return 0;
@@ -242,11 +257,11 @@ static int open_on_each_cpu(struct usp_perf_events *events, pid_t tid, unsigned 
 	int code = 0;
 	for (size_t i = 0; !code && i < events->cpu_count; i++) {
 		struct usp_cpu_rings *rings = &events->cpus[i];
-		code = open_into(&events->sideband_attr, tid, flags, rings->cpu, &rings->sideband,
-				 &rings->sideband_fds);
+		struct usp_lane *next =
+			&rings->samples[rings->sideband.fds.count % events->lane_count];
+		code = open_into(&events->sideband_attr, tid, flags, rings->cpu, &rings->sideband);
 		if (!code)
-			code = open_into(&events->sample_attr, tid, flags, rings->cpu,
-					 &rings->samples, &rings->sample_fds);
+			code = open_into(&events->sample_attr, tid, flags, rings->cpu, next);
 	}
 	return code;
 }
@@ -255,7 +270,9 @@ static bool descriptors_suffice(const struct usp_perf_events *events, size_t thr
 {
 	struct rlimit limit;
 	return getrlimit(RLIMIT_NOFILE, &limit) != 0 ||
-	       (2 * thread_count + 3) * events->cpu_count + SPARE_DESCRIPTORS <= limit.rlim_cur;
+	       (2 * thread_count + events->lane_count + 2) * events->cpu_count +
+			       SPARE_DESCRIPTORS <=
+		       limit.rlim_cur;
 }
 
 // Opens events on each thread of the process that is not in `seen` yet.
@@ -357,8 +374,9 @@ struct usp_error *usp_perf_events_attach(struct usp_perf_events *events,
 static void tell_sampling_events(const struct usp_perf_events *events, unsigned long request)
 {
 	for (size_t i = 0; i < events->cpu_count; i++)
-		usp_vector_each (fd, &events->cpus[i].sample_fds)
-			ioctl(*fd, request, 0);
+		for (size_t lane = 0; lane < events->lane_count; lane++)
+			usp_vector_each (fd, &events->cpus[i].samples[lane].fds)
+				ioctl(*fd, request, 0);
 }
 
 void usp_perf_events_enable(struct usp_perf_events *events)
@@ -372,22 +390,22 @@ void usp_perf_events_disable(struct usp_perf_events *events)
 	tell_sampling_events(events, PERF_EVENT_IOC_DISABLE);
 }
 
-uint64_t usp_perf_events_count(const struct usp_cpu_rings *rings)
+uint64_t usp_lane_count(const struct usp_lane *lane)
 {
 	uint64_t sum = 0, count;
-	usp_vector_each (fd, &rings->sample_fds)
+	usp_vector_each (fd, &lane->fds)
 		if (read(*fd, &count, sizeof(count)) == sizeof(count))
 			sum += count;
 	return sum;
 }
 
-void usp_perf_events_provoke_record(const struct usp_cpu_rings *rings)
+void usp_lane_provoke_record(const struct usp_lane *lane, int cpu)
 {
 	struct perf_event_attr attr = dummy_attr();
 	attr.comm = 1;
 	attr.disabled = 0;
-	USP_CLEANUP(usp_closep) int fd = open_event(&attr, 0, rings->cpu, 0);
-	if (fd >= 0 && usp_pin_to_cpu(rings->cpu) &&
-	    ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, rings->samples.fd) == 0)
+	USP_CLEANUP(usp_closep) int fd = open_event(&attr, 0, cpu, 0);
+	if (fd >= 0 && usp_pin_to_cpu(cpu) &&
+	    ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, lane->ring.fd) == 0)
 		prctl(PR_SET_NAME, "usp-reader");
 }

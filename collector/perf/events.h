@@ -1,21 +1,28 @@
-// The perf events of a session, and the two rings on each CPU that they write to.
+// The perf events of a session, and the rings on each CPU that they write to.
 #pragma once
 
 #include "collector/session.h"
 #include "ring.h"
+#include "sizing.h"
 #include "target/proc.h"
+
+// A ring and the target's events that write to it.
+struct usp_lane {
+	struct usp_ring ring;
+	struct usp_ids fds;
+};
 
 struct usp_cpu_rings {
 	int cpu;
-	struct usp_ring samples; // With the context switches.
-	struct usp_ring sideband; // Mappings, forks, execs and exits.
-	struct usp_ids sample_fds, sideband_fds; // The target's events that write to each.
+	// With the context switches. There are several for a crowd of threads, each in one of them.
+	struct usp_lane samples[USP_MAX_LANES];
+	struct usp_lane sideband; // Mappings, forks, execs and exits.
 };
 
 struct usp_perf_events {
 	struct perf_event_attr sample_attr, sideband_attr;
 	struct usp_cpu_rings *cpus;
-	size_t cpu_count;
+	size_t cpu_count, lane_count;
 	// A thread born during the attach may have inherited events as well as its own.
 	bool may_double;
 	bool cramped; // Locked memory is short.
@@ -38,7 +45,7 @@ struct usp_error *usp_perf_events_attach(struct usp_perf_events *events,
 					 struct usp_ids *pids);
 void usp_perf_events_enable(struct usp_perf_events *events);
 void usp_perf_events_disable(struct usp_perf_events *events);
-// What the sampling events have counted on this CPU so far: for a clock, nanoseconds.
-uint64_t usp_perf_events_count(const struct usp_cpu_rings *rings);
-// Has the kernel write one record to the CPU's ring of samples. It pins the calling thread.
-void usp_perf_events_provoke_record(const struct usp_cpu_rings *rings);
+// What its events have counted so far: for a clock, nanoseconds.
+uint64_t usp_lane_count(const struct usp_lane *lane);
+// Has the kernel write one record to it. It pins the calling thread to the lane's CPU.
+void usp_lane_provoke_record(const struct usp_lane *lane, int cpu);

@@ -24,18 +24,25 @@ enum {
 	SWITCH_ROOM = 256,
 };
 
+// What a reader knows of one of its rings.
+struct feed {
+	struct usp_lane *lane;
+	uint64_t samples_taken; // By the kernel: read or counted as lost.
+	uint64_t last_record_ns;
+	bool was_full; // The kernel may have dropped samples that it has not reported yet.
+};
+
 struct usp_reader {
 	const struct usp_source_context *context;
 	const struct usp_perf_events *events;
-	struct usp_cpu_rings *rings;
-	int stop_fd;
+	int cpu, stop_fd;
 	pthread_t thread;
 	bool joinable;
 	sem_t ready;
 	atomic_bool stopping;
 	uint64_t horizon_ns; // The tracker thread's.
 
-	pthread_mutex_t lock; // Guards the ring and the rest. Others hold it for a moment.
+	pthread_mutex_t lock; // Guards the rings and the rest. Others hold it for a moment.
 	struct usp_capturer *capturer;
 	enum usp_grip grip;
 	struct usp_promptness promptness;
@@ -45,15 +52,14 @@ struct usp_reader {
 	struct usp_happenings happenings;
 	atomic_size_t waiting_bytes; // Read without the lock too.
 	uint64_t lost[USP_LOSS_COUNT];
-	uint64_t samples_taken; // By the kernel: read or counted as lost.
-	uint64_t last_record_ns;
-	bool was_full; // The kernel may have dropped samples that it has not reported yet.
+	struct feed feeds[USP_MAX_LANES];
 };
 
-static bool next_record(struct usp_reader *reader, uint64_t *position, struct usp_record *ret)
+static bool next_record(struct usp_reader *reader, struct feed *feed, uint64_t *position,
+			struct usp_record *ret)
 {
 	struct usp_cursor bytes;
-	while (usp_ring_read(&reader->rings->samples, position, &bytes))
+	while (usp_ring_read(&feed->lane->ring, position, &bytes))
 		if (usp_record_parse(&reader->events->sample_attr, bytes, ret))
 			return true;
 	return false;
@@ -73,23 +79,25 @@ static enum usp_happening_kind switch_kind(const struct usp_record *record)
 }
 
 // The kernel counts dropped switches and samples alike; a clock bounds how many were samples.
-static void count_dropped(struct usp_reader *reader, uint64_t count, uint64_t until_ns)
+static void count_dropped(struct usp_reader *reader, struct feed *feed, uint64_t count,
+			  uint64_t until_ns)
 {
 	uint64_t period_ns = reader->context->options->profile.period;
 	if (period_ns) {
-		uint64_t span_ns = until_ns - USP_MIN(until_ns, reader->last_record_ns);
-		uint64_t periods = usp_perf_events_count(reader->rings) / period_ns;
+		uint64_t span_ns = until_ns - USP_MIN(until_ns, feed->last_record_ns);
+		uint64_t periods = usp_lane_count(feed->lane) / period_ns;
 		count = USP_MIN(count, span_ns / period_ns + 1);
-		count = USP_MIN(count, periods - USP_MIN(periods, reader->samples_taken));
+		count = USP_MIN(count, periods - USP_MIN(periods, feed->samples_taken));
 	}
 	reader->lost[USP_LOSS_RING] += count;
-	reader->samples_taken += count;
+	feed->samples_taken += count;
 }
 
-static void note_other(struct usp_reader *reader, const struct usp_record *record)
+static void note_other(struct usp_reader *reader, struct feed *feed,
+		       const struct usp_record *record)
 {
 	if (record->type == PERF_RECORD_LOST || record->type == PERF_RECORD_LOST_SAMPLES) {
-		count_dropped(reader, record->lost, record->time_ns);
+		count_dropped(reader, feed, record->lost, record->time_ns);
 	} else if (record->type == PERF_RECORD_THROTTLE) {
 		usp_notice("the kernel is throttling samples (kernel.perf_event_max_sample_rate); "
 			   "lower -F");
@@ -103,7 +111,7 @@ static void note_other(struct usp_reader *reader, const struct usp_record *recor
 				.kind = kind,
 			};
 	}
-	reader->last_record_ns = record->time_ns;
+	feed->last_record_ns = record->time_ns;
 }
 
 // Of a thread's two events on this CPU, the first one heard from counts.
@@ -123,11 +131,12 @@ static bool is_double(struct usp_reader *reader, const struct usp_record *record
 
 // When the thread was preempted, if that is all that it has done on this CPU since its sample; or
 // else 0. The ordering looks at the other CPUs.
-static uint64_t find_preemption(struct usp_reader *reader, pid_t tid, uint64_t position)
+static uint64_t find_preemption(struct usp_reader *reader, struct feed *feed, pid_t tid,
+				uint64_t position)
 {
 	struct usp_record later;
 	uint64_t preempted_ns = 0;
-	while (next_record(reader, &position, &later)) {
+	while (next_record(reader, feed, &position, &later)) {
 		if (later.type == PERF_RECORD_LOST)
 			return 0;
 		if (later.tid != tid ||
@@ -140,11 +149,12 @@ static uint64_t find_preemption(struct usp_reader *reader, pid_t tid, uint64_t p
 	return preempted_ns;
 }
 
-static void take_sample(struct usp_reader *reader, uint64_t position, struct usp_record *record)
+static void take_sample(struct usp_reader *reader, struct feed *feed, uint64_t position,
+			struct usp_record *record)
 {
 	const struct usp_perf_events *events = reader->events;
-	reader->last_record_ns = record->time_ns;
-	reader->samples_taken++;
+	feed->last_record_ns = record->time_ns;
+	feed->samples_taken++;
 	// The idle task, or one outside our pid namespace, has no id.
 	if (record->tid <= 0 || is_double(reader, record))
 		return;
@@ -154,7 +164,7 @@ static void take_sample(struct usp_reader *reader, uint64_t position, struct usp
 	}
 	// Only one record at a time can wrap, so looking ahead leaves this one's bytes alone.
 	uint64_t preempted_ns = reader->grip && !reader->is_starved
-					? find_preemption(reader, record->tid, position)
+					? find_preemption(reader, feed, record->tid, position)
 					: 0;
 	// A system call may finish first, and write to the stack. The thread still cannot get back
 	// to its own code past a real-time reader.
@@ -186,13 +196,13 @@ static void take_sample(struct usp_reader *reader, uint64_t position, struct usp
 		eventfd_write(reader->context->wake_fd, 1);
 }
 
-static void release(struct usp_reader *reader)
+static void release(struct usp_reader *reader, struct feed *feed)
 {
-	size_t room = usp_ring_release(&reader->rings->samples);
-	reader->was_full |= room < reader->rings->samples.size / 4;
+	size_t room = usp_ring_release(&feed->lane->ring);
+	feed->was_full |= room < feed->lane->ring.size / 4;
 	if (room < SWITCH_ROOM)
 		*usp_vector_add(&reader->happenings) = (struct usp_happening){
-			.time_ns = reader->last_record_ns,
+			.time_ns = feed->last_record_ns,
 			.kind = USP_HAPPENED_BLINDNESS,
 			.end_ns = usp_now_ns(),
 		};
@@ -200,19 +210,19 @@ static void release(struct usp_reader *reader)
 
 // Takes records up to the head, or without `samples` up to the first sample. Returns that one's
 // time, or UINT64_MAX.
-static uint64_t drain(struct usp_reader *reader, bool samples)
+static uint64_t drain_feed(struct usp_reader *reader, struct feed *feed, bool samples)
 {
-	struct usp_ring *ring = &reader->rings->samples;
+	struct usp_ring *ring = &feed->lane->ring;
 	struct usp_record record;
 	uint64_t position = ring->next, pending_ns = UINT64_MAX;
 	usp_ring_refresh(ring);
 	if (position == ring->head)
 		return pending_ns;
-	while (pending_ns == UINT64_MAX && next_record(reader, &position, &record)) {
+	while (pending_ns == UINT64_MAX && next_record(reader, feed, &position, &record)) {
 		if (record.type != PERF_RECORD_SAMPLE)
-			note_other(reader, &record);
+			note_other(reader, feed, &record);
 		else if (samples)
-			take_sample(reader, position, &record);
+			take_sample(reader, feed, position, &record);
 		else
 			pending_ns = record.time_ns;
 		if (pending_ns == UINT64_MAX)
@@ -220,8 +230,18 @@ static uint64_t drain(struct usp_reader *reader, bool samples)
 	}
 	if (pending_ns == UINT64_MAX)
 		ring->next = position;
-	release(reader);
+	release(reader, feed);
 	return pending_ns;
+}
+
+static uint64_t drain(struct usp_reader *reader, bool samples)
+{
+	uint64_t first_ns = UINT64_MAX;
+	for (size_t i = 0; i < reader->events->lane_count; i++) {
+		uint64_t pending_ns = drain_feed(reader, &reader->feeds[i], samples);
+		first_ns = USP_MIN(first_ns, pending_ns);
+	}
+	return first_ns;
 }
 
 static void drain_all(struct usp_reader *reader, bool is_last)
@@ -230,9 +250,11 @@ static void drain_all(struct usp_reader *reader, bool is_last)
 	reader->is_starved &= is_last;
 	drain(reader, true);
 	// The kernel reports a loss with the ring's next record, and no other will come.
-	if (is_last && reader->was_full && !reader->is_starved) {
-		usp_perf_events_provoke_record(reader->rings);
-		drain(reader, true);
+	for (size_t i = 0; is_last && !reader->is_starved && i < reader->events->lane_count; i++) {
+		if (!reader->feeds[i].was_full)
+			continue;
+		usp_lane_provoke_record(reader->feeds[i].lane, reader->cpu);
+		drain_feed(reader, &reader->feeds[i], true);
 	}
 	pthread_mutex_unlock(&reader->lock);
 }
@@ -242,16 +264,18 @@ static void *run(void *argument)
 	struct usp_reader *reader = argument;
 	const struct usp_source_context *context = reader->context;
 	char name[USP_COMM_SIZE];
-	snprintf(name, sizeof(name), "usp-reader-%u", (unsigned)reader->rings->cpu % 10000);
+	snprintf(name, sizeof(name), "usp-reader-%u", (unsigned)reader->cpu % 10000);
 	pthread_setname_np(pthread_self(), name);
 	enum usp_grip grip = context->options->hold == USP_HOLD_NONE
 				     ? USP_GRIP_NONE
-				     : usp_hold_take_cpu(reader->rings->cpu);
+				     : usp_hold_take_cpu(reader->cpu);
 	pthread_mutex_lock(&reader->lock);
 	reader->grip = grip;
 	pthread_mutex_unlock(&reader->lock);
-	const int fds[] = { reader->rings->samples.fd, reader->stop_fd };
-	struct usp_waiter *waiter = usp_waiter_create(fds, USP_COUNT(fds));
+	int fds[1 + USP_MAX_LANES] = { reader->stop_fd };
+	for (size_t i = 0; i < reader->events->lane_count; i++)
+		fds[1 + i] = reader->feeds[i].lane->ring.fd;
+	struct usp_waiter *waiter = usp_waiter_create(fds, 1 + reader->events->lane_count);
 	sem_post(&reader->ready);
 	while (!reader->stopping) {
 		usp_waiter_wait(waiter, UINT64_MAX);
@@ -275,11 +299,13 @@ struct usp_error *usp_reader_create(const struct usp_source_context *context,
 	struct usp_reader *reader = usp_zalloc(1, sizeof(*reader));
 	reader->context = context;
 	reader->events = events;
-	reader->rings = rings;
+	reader->cpu = rings->cpu;
+	for (size_t i = 0; i < events->lane_count; i++)
+		reader->feeds[i].lane = &rings->samples[i];
 	reader->stop_fd = stop_fd;
 	reader->capturer = usp_capturer_create(&context->options->profile.stacks, context->tracker,
 					       context->wake_fd);
-	usp_promptness_init(&reader->promptness, rings->sample_fds.count);
+	usp_promptness_init(&reader->promptness, rings->samples[0].fds.count);
 	pthread_mutex_init(&reader->lock, NULL);
 	sem_init(&reader->ready, 0, 0);
 	int code = pthread_create(&reader->thread, NULL, run, reader);

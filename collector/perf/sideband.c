@@ -56,7 +56,7 @@ void usp_sideband_drain(struct usp_sideband *sideband, struct usp_perf_events *e
 	sideband->bytes.size = sideband->entries.count = 0;
 	for (size_t i = 0; i < events->cpu_count; i++) {
 		uint64_t ring_gap_ns =
-			copy_records(sideband, attr, &events->cpus[i].sideband, now_ns);
+			copy_records(sideband, attr, &events->cpus[i].sideband.ring, now_ns);
 		gap_ns = USP_MIN(gap_ns, ring_gap_ns);
 	}
 	if (sideband->entries.count > 1)

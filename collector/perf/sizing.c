@@ -14,6 +14,9 @@ enum {
 	MIN_SAMPLE_RING = 16 << 10,
 	BASE_SAMPLE_RING = 256 << 10,
 	MAX_SAMPLE_RING = 2 << 20,
+	// To wake a reader the kernel visits every event of the ring, at some 70 ns each.
+	THREADS_PER_LANE = 128,
+	MAX_BYTES_IN_LANES = 4 << 20,
 	MAX_SIDEBAND_RING = 256 << 10,
 	// How long a reader may be kept from its CPU before samples are lost.
 	WANTED_DELAY_MS = 30,
@@ -44,9 +47,14 @@ bool usp_ring_sizes_shrink(struct usp_ring_sizes *sizes, const struct usp_sessio
 {
 	if (sizes->samples <= USP_MAX(MIN_SAMPLE_RING, (size_t)getpagesize()))
 		return false;
-	sizes->samples /= 2;
-	fit_to_ring(sizes, options);
-	sizes->cramped = sizes->slice < wanted_slice(options) / 2;
+	struct usp_ring_sizes half = *sizes;
+	half.samples /= 2;
+	fit_to_ring(&half, options);
+	half.cramped = half.slice < wanted_slice(options) / 2;
+	if (half.cramped && sizes->lanes > 1)
+		sizes->lanes--;
+	else
+		*sizes = half;
 	return true;
 }
 
@@ -65,16 +73,26 @@ static uint64_t allowance_per_cpu(const struct usp_session_options *options, siz
 	return (shared / USP_MAX(options->sharers, 1) + limit.rlim_cur) / cpu_count;
 }
 
-struct usp_ring_sizes usp_ring_sizes_choose(const struct usp_session_options *options,
-					    size_t cpu_count)
+// Each ring has a page of its own in front.
+static size_t locked_bytes(const struct usp_ring_sizes *sizes)
 {
-	struct usp_ring_sizes sizes = { .samples = USP_MAX(BASE_SAMPLE_RING, getpagesize()) };
+	return sizes->lanes * (sizes->samples + getpagesize()) + sizes->sideband + getpagesize();
+}
+
+struct usp_ring_sizes usp_ring_sizes_choose(const struct usp_session_options *options,
+					    size_t cpu_count, size_t thread_count)
+{
+	struct usp_ring_sizes sizes = {
+		.samples = USP_MAX(BASE_SAMPLE_RING, getpagesize()),
+		.lanes = USP_MIN(1 + thread_count / THREADS_PER_LANE, USP_MAX_LANES),
+	};
 	while (sizes.samples < MAX_SAMPLE_RING &&
 	       sizes.samples < wanted_records(options) * (wanted_slice(options) + RECORD_OVERHEAD))
 		sizes.samples *= 2;
 	fit_to_ring(&sizes, options);
 	uint64_t allowance = allowance_per_cpu(options, cpu_count);
-	while (sizes.samples + sizes.sideband + 2 * (size_t)getpagesize() > allowance &&
+	while ((locked_bytes(&sizes) > allowance ||
+		sizes.lanes * sizes.samples > MAX_BYTES_IN_LANES) &&
 	       usp_ring_sizes_shrink(&sizes, options))
 		continue;
 	return sizes;

@@ -3,12 +3,16 @@
 
 #include "collector/session.h"
 
+enum { USP_MAX_LANES = 16 };
+
 struct usp_ring_sizes {
-	size_t samples, sideband, slice; // In bytes, for each CPU.
+	size_t samples, sideband, slice; // In bytes.
+	size_t lanes; // How many rings of samples each CPU has.
 	bool cramped; // Far below what the rate calls for.
 };
 
+// `thread_count` is of those that get events of their own, not by inheritance.
 struct usp_ring_sizes usp_ring_sizes_choose(const struct usp_session_options *options,
-					    size_t cpu_count);
+					    size_t cpu_count, size_t thread_count);
 // For when others have taken part of the allowance. False if they are as small as can be.
 bool usp_ring_sizes_shrink(struct usp_ring_sizes *sizes, const struct usp_session_options *options);

@@ -244,7 +244,7 @@ static struct usp_error *start(struct perf_source *perf)
 		return usp_error_os(errno, "cannot create an eventfd");
 	perf->readers = usp_zalloc(events->cpu_count, sizeof(*perf->readers));
 	for (size_t i = 0; i < events->cpu_count; i++, perf->reader_count++) {
-		*usp_vector_add(&perf->source.fds) = events->cpus[i].sideband.fd;
+		*usp_vector_add(&perf->source.fds) = events->cpus[i].sideband.ring.fd;
 		if ((error = usp_reader_create(context, events, &events->cpus[i], perf->stop_fd,
 					       &perf->readers[i])))
 			return error;

@@ -1,4 +1,4 @@
-"""Recordings that run for long, or over a whole machine."""
+"""Recordings that run for long, or over many threads or a whole machine."""
 import json
 import os
 import re
@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import live
+from harness import PYTHON, chains, live
 
 
 @pytest.mark.sanitize
@@ -81,3 +81,19 @@ def test_a_cgroup_and_its_labels(box, busy, cgroup):
     assert not stacks.under("make_system_calls")
     assert groups(box, "x.pb.gz", "cgroup", "container") == [
         {"cgroup": f"/{cgroup.name}", "container": f"{os.getpid():064x}"}]
+
+
+CROWD = """
+import runpy, sys, threading
+for _ in range(300):
+    threading.Thread(target=threading.Event().wait, daemon=True).start()
+del sys.argv[0]
+threading.Thread(target=runpy.run_path, args=(sys.argv[0], None, "__main__")).start()
+print(flush=True)
+"""
+
+
+def test_the_hold_in_a_crowd_that_is_spread_over_several_rings(box):
+    target = box.start(*chains.command(box, seconds=60, python=(PYTHON, "-c", CROWD)))
+    target.stdout.readline()
+    chains.check(box.attach(target.pid, 2), verified=0.9, samples=500)
