@@ -2,6 +2,8 @@
 
 #include "base/hash.h"
 
+#include <assert.h>
+
 void usp_intern_deinit(struct usp_intern *table)
 {
 	usp_arena_deinit(&table->arena);
@@ -35,7 +37,7 @@ static void grow(struct usp_intern *table)
 	}
 }
 
-uint32_t usp_intern_add(struct usp_intern *table, const void *bytes, size_t size)
+static inline uint32_t add(struct usp_intern *table, const void *bytes, size_t size, bool copies)
 {
 	if (table->entries.count * 2 >= table->slot_count)
 		grow(table);
@@ -43,13 +45,27 @@ uint32_t usp_intern_add(struct usp_intern *table, const void *bytes, size_t size
 	uint32_t *slot = probe(table, bytes, size, hash);
 	if (!*slot) {
 		*usp_vector_add(&table->entries) = (struct usp_interned){
-			.bytes = usp_arena_copy(&table->arena, bytes, size),
+			.bytes = copies ? usp_arena_copy(&table->arena, bytes, size) : bytes,
 			.size = size,
 			.hash = hash,
 		};
 		*slot = table->entries.count;
 	}
 	return *slot - 1;
+}
+
+uint32_t usp_intern_add(struct usp_intern *table, const void *bytes, size_t size)
+{
+	return add(table, bytes, size, true);
+}
+
+void usp_intern_move(struct usp_intern *to, struct usp_intern *from)
+{
+	assert(!to->entries.count);
+	to->arena = from->arena;
+	from->arena = (struct usp_arena){ 0 };
+	usp_vector_each (entry, &from->entries)
+		add(to, entry->bytes, entry->size, false);
 }
 
 bool usp_intern_find(const struct usp_intern *table, const void *bytes, size_t size, uint32_t *ret)

@@ -6,7 +6,7 @@ static void *checked(void *memory)
 {
 	if (!memory) {
 		fputs("unspool: out of memory\n", stderr);
-		abort();
+		_exit(1);
 	}
 	return memory;
 }

@@ -168,8 +168,7 @@ static struct usp_error *add_stack(struct reader *reader, const char *start, con
 		const char *separator = memrchr(start, ';', end - start);
 		const char *frame = separator ? separator + 1 : start;
 		if (reader->stack.count == USP_MAX_FRAMES)
-			return usp_error_format("the stack is deeper than the limit of %zu frames",
-						USP_MAX_FRAMES);
+			return usp_error_format(USP_TOO_DEEP);
 		if (frame < end)
 			*usp_vector_add(&reader->stack) =
 				frame_location(reader, frame, end - frame);
@@ -223,6 +222,12 @@ static struct usp_error *parse_line(struct reader *reader)
 	return add_stack(reader, line + strspn(line, " \t"), stack_end, count);
 }
 
+static bool is_affordable(const struct reader *reader)
+{
+	return usp_source_affords(reader->source, usp_profile_memory(reader->profile) +
+							  usp_intern_memory(&reader->frames));
+}
+
 struct usp_error *usp_folded_read(struct usp_source *source, struct usp_profile *profile,
 				  uint64_t *line_ret)
 {
@@ -232,7 +237,7 @@ struct usp_error *usp_folded_read(struct usp_source *source, struct usp_profile 
 				 .encoding = guess_encoding(source->window) };
 	usp_profile_add_value_type(profile, "samples", "count");
 	*line_ret = 0;
-	for (bool is_last = false; !is_last;) {
+	for (bool is_last = false; !is_last && is_affordable(&reader);) {
 		++*line_ret;
 		struct usp_error *error = read_line(&reader, &is_last);
 		if (error || (error = parse_line(&reader)))

@@ -107,7 +107,7 @@ static const char *add_record(struct usp_pprof_table *table, const struct usp_pp
 		return TABLE_FULL;
 	usp_map_put(&table->places, record->at[FUNCTION_ID])->number = count;
 	if (table->places.count == count)
-		return "two pprof records have the same id";
+		return "two pprof records have the same id; if files were joined, name each by itself";
 	*usp_vector_add(&table->records) = *record;
 	return NULL;
 }
@@ -139,7 +139,7 @@ static const char *parse_stack(struct usp_pprof *file, struct usp_cursor cur)
 		if (!usp_cursor_uleb(&cur, &id))
 			return MALFORMED;
 		if (file->stack.count == USP_MAX_FRAMES)
-			return "a stack is deeper than the limit of 1,048,576 frames";
+			return USP_TOO_DEEP;
 		struct usp_map_entry *index = usp_map_put(&file->location_indexes, id);
 		if (!index->number) {
 			*usp_vector_add(&file->location_ids) = id;
@@ -275,11 +275,26 @@ static const char *parse_next(struct usp_pprof *file, struct usp_source *source)
 	return read_field_contents(&source->window, &field) ? parse_field(file, &field) : CUT_OFF;
 }
 
+static size_t table_memory(const struct usp_pprof_table *table)
+{
+	return usp_map_memory(&table->places) + usp_vector_memory(&table->records);
+}
+
+size_t usp_pprof_memory(const struct usp_pprof *file)
+{
+	return usp_profile_memory(file->profile) + usp_profile_memory(file->samples) +
+	       usp_vector_memory(&file->strings) + usp_intern_memory(&file->comments) +
+	       table_memory(&file->mappings) + table_memory(&file->locations) +
+	       table_memory(&file->functions) + usp_vector_memory(&file->lines) +
+	       usp_vector_memory(&file->location_ids) + usp_map_memory(&file->location_indexes) +
+	       usp_intern_memory(&file->labels);
+}
+
 struct usp_error *usp_pprof_parse(struct usp_pprof *file, struct usp_source *source,
 				  struct usp_profile *profile)
 {
 	*file = (struct usp_pprof){ .profile = profile, .samples = usp_profile_create() };
-	while (usp_source_want(source, 1)) {
+	while (usp_source_want(source, 1) && usp_source_affords(source, usp_pprof_memory(file))) {
 		const char *fault = parse_next(file, source);
 		if (fault)
 			return usp_error_format("%s", fault);

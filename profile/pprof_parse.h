@@ -53,3 +53,5 @@ struct usp_pprof {
 struct usp_error *usp_pprof_parse(struct usp_pprof *file, struct usp_source *source,
 				  struct usp_profile *profile);
 void usp_pprof_deinit(struct usp_pprof *file);
+// About how many bytes it takes, with its profile.
+size_t usp_pprof_memory(const struct usp_pprof *file);

@@ -4,18 +4,20 @@
 
 #include <inttypes.h>
 
-// A few bytes can stand for many inlined calls, which other formats then spell out.
-#define FREE_FRAMES (UINT64_C(1) << 24)
-#define MAX_MEAN_INLINED 32
+// Labels are short, and many samples share them. Only what is longer counts as spelled out.
+enum { FREE_LABEL_SIZE = 256 };
 
 // By index in the file's tables, the id in the profile.
 struct resolver {
 	struct usp_pprof file;
+	struct usp_source *source;
 	struct usp_profile *profile;
-	USP_VECTOR(uint32_t) mappings, functions, locations;
+	uint32_t *mappings, *functions, *locations;
 	USP_VECTOR(struct usp_label) labels;
 	USP_VECTOR(struct usp_line) lines; // Scratch space.
-	uint64_t stack_locations, stack_frames; // In all samples so far.
+	// A few bytes can refer to a long name or to many inlined calls, which the outputs then
+	// spell out. So each such use counts as memory.
+	uint64_t spelled_size;
 	bool is_ours;
 	const char *missing; // The first kind of thing that is referred to and not there.
 };
@@ -23,9 +25,9 @@ struct resolver {
 static void resolver_deinit(struct resolver *resolver)
 {
 	usp_pprof_deinit(&resolver->file);
-	free(resolver->mappings.items);
-	free(resolver->functions.items);
-	free(resolver->locations.items);
+	free(resolver->mappings);
+	free(resolver->functions);
+	free(resolver->locations);
 	free(resolver->labels.items);
 	free(resolver->lines.items);
 }
@@ -36,10 +38,24 @@ static void note_missing(struct resolver *resolver, const char *kind)
 		resolver->missing = kind;
 }
 
+static bool is_affordable(struct resolver *resolver)
+{
+	return usp_source_affords(resolver->source,
+				  usp_pprof_memory(&resolver->file) + resolver->spelled_size);
+}
+
+static size_t string_size(const struct resolver *resolver, uint32_t id)
+{
+	return usp_intern_size(&resolver->profile->strings, id);
+}
+
 static uint32_t string_id(struct resolver *resolver, uint64_t index)
 {
-	if (index < resolver->file.strings.count)
-		return resolver->file.strings.items[index];
+	if (index < resolver->file.strings.count) {
+		uint32_t id = resolver->file.strings.items[index];
+		resolver->spelled_size += string_size(resolver, id);
+		return id;
+	}
 	note_missing(resolver, "string");
 	return 0;
 }
@@ -171,13 +187,23 @@ static uint32_t name_by_address(struct usp_profile *profile, const struct usp_lo
 	return usp_profile_add_function(profile, &function);
 }
 
+static void spell_line(struct resolver *resolver, uint32_t function_id, uint32_t mapping)
+{
+	const struct usp_function *function = usp_profile_function(resolver->profile, function_id);
+	uint32_t module =
+		mapping == USP_NO_ID ? 0 : usp_profile_mapping(resolver->profile, mapping)->file;
+	resolver->spelled_size += string_size(resolver, function->name) +
+				  string_size(resolver, function->file) +
+				  string_size(resolver, module);
+}
+
 static uint32_t resolve_location(struct resolver *resolver, const struct usp_pprof_fields *record)
 {
 	struct usp_pprof *file = &resolver->file;
 	// Like pprof itself, take a mapping that is not there for none.
 	struct usp_location location = {
 		.address = record->at[LOCATION_ADDRESS],
-		.mapping = find_id(resolver, &file->mappings, resolver->mappings.items,
+		.mapping = find_id(resolver, &file->mappings, resolver->mappings,
 				   record->at[LOCATION_MAPPING], NULL),
 		.line_count = USP_MAX(record->at[LOCATION_LINE_COUNT], 1),
 	};
@@ -186,10 +212,13 @@ static uint32_t resolve_location(struct resolver *resolver, const struct usp_ppr
 		struct usp_pprof_line line = { 0 };
 		if (record->at[LOCATION_LINE_COUNT])
 			line = file->lines.items[record->at[LOCATION_FIRST_LINE] + i];
-		uint32_t function = find_id(resolver, &file->functions, resolver->functions.items,
+		uint32_t function = find_id(resolver, &file->functions, resolver->functions,
 					    line.function, line.function ? "function" : NULL);
 		if (function == USP_NO_ID)
 			function = name_by_address(resolver->profile, &location);
+		spell_line(resolver, function, location.mapping);
+		if (!is_affordable(resolver))
+			return USP_NO_ID;
 		*usp_vector_add(&resolver->lines) =
 			(struct usp_line){ function, line.number <= UINT32_MAX ? line.number : 0 };
 	}
@@ -210,47 +239,62 @@ static struct usp_label resolve_label(struct resolver *resolver,
 	return label;
 }
 
-static void resolve_tables(struct resolver *resolver)
+static bool resolve_table(struct resolver *resolver, const struct usp_pprof_table *table,
+			  uint32_t (*resolve)(struct resolver *, const struct usp_pprof_fields *),
+			  uint32_t **ids_ret)
+{
+	*ids_ret = usp_zalloc(table->records.count, sizeof(**ids_ret));
+	for (size_t i = 0; i < table->records.count && !resolver->source->error; i++) {
+		(*ids_ret)[i] = resolve(resolver, &table->records.items[i]);
+		is_affordable(resolver);
+	}
+	return !resolver->source->error;
+}
+
+static bool resolve_tables(struct resolver *resolver)
 {
 	struct usp_pprof *file = &resolver->file;
-	usp_vector_each (record, &file->mappings.records)
-		*usp_vector_add(&resolver->mappings) = resolve_mapping(resolver, record);
-	usp_vector_each (record, &file->functions.records)
-		*usp_vector_add(&resolver->functions) = resolve_function(resolver, record);
-	usp_vector_each (record, &file->locations.records)
-		*usp_vector_add(&resolver->locations) = resolve_location(resolver, record);
+	if (!resolve_table(resolver, &file->mappings, resolve_mapping, &resolver->mappings) ||
+	    !resolve_table(resolver, &file->functions, resolve_function, &resolver->functions) ||
+	    !resolve_table(resolver, &file->locations, resolve_location, &resolver->locations))
+		return false;
 	for (uint32_t id = 0; id < usp_intern_count(&file->labels); id++)
 		*usp_vector_add(&resolver->labels) =
 			resolve_label(resolver, usp_intern_bytes(&file->labels, id));
 	// From here on, these are ids in the profile.
 	usp_vector_each (id, &file->location_ids)
-		*id = find_id(resolver, &file->locations, resolver->locations.items, *id,
-			      "location");
+		*id = find_id(resolver, &file->locations, resolver->locations, *id, "location");
+	return true;
+}
+
+// The stacks are most of a large file's memory, so they are changed in place and not copied.
+static void resolve_stacks(struct resolver *resolver)
+{
+	struct usp_pprof *file = &resolver->file;
+	usp_vector_each (entry, &file->samples->stacks.entries) {
+		uint32_t *stack = (uint32_t *)entry->bytes;
+		for (size_t i = 0; i < entry->size / sizeof(*stack); i++)
+			stack[i] = file->location_ids.items[stack[i]];
+	}
+	usp_intern_move(&resolver->profile->stacks, &file->samples->stacks);
 }
 
 static struct usp_error *resolve_sample(struct resolver *resolver, struct usp_profile_sample sample)
 {
 	struct usp_pprof *file = &resolver->file;
 	size_t frames = 0;
-	file->stack.count = file->sample_labels.count = 0;
-	for (size_t i = 0; i < sample.depth; i++) {
-		uint32_t location = file->location_ids.items[sample.locations[i]];
-		frames += usp_profile_location(resolver->profile, location).line_count;
-		*usp_vector_add(&file->stack) = location;
-	}
+	for (size_t i = 0; i < sample.depth; i++)
+		frames += usp_profile_location(resolver->profile, sample.locations[i]).line_count;
 	if (frames > USP_MAX_FRAMES)
-		return usp_error_format("a stack is deeper than the limit of 1,048,576 frames");
-	resolver->stack_locations += sample.depth;
-	resolver->stack_frames += frames;
-	if (resolver->stack_frames > FREE_FRAMES + MAX_MEAN_INLINED * resolver->stack_locations)
-		return usp_error_format(
-			"its stacks average more than the limit of %d inlined calls "
-			"for each location",
-			MAX_MEAN_INLINED);
-	for (size_t i = 0; i < sample.label_count; i++)
-		*usp_vector_add(&file->sample_labels) =
-			resolver->labels.items[sample.labels[i].key];
-	sample.locations = file->stack.items;
+		return usp_error_format(USP_TOO_DEEP);
+	resolver->spelled_size += (frames - sample.depth) * sizeof(uint32_t);
+	file->sample_labels.count = 0;
+	for (size_t i = 0; i < sample.label_count; i++) {
+		struct usp_label label = resolver->labels.items[sample.labels[i].key];
+		size_t size = string_size(resolver, label.key) + string_size(resolver, label.value);
+		resolver->spelled_size += size - USP_MIN(size, FREE_LABEL_SIZE);
+		*usp_vector_add(&file->sample_labels) = label;
+	}
 	sample.labels = file->sample_labels.items;
 	usp_profile_add_sample(resolver->profile, &sample);
 	return NULL;
@@ -258,12 +302,14 @@ static struct usp_error *resolve_sample(struct resolver *resolver, struct usp_pr
 
 struct usp_error *usp_pprof_read(struct usp_source *source, struct usp_profile *profile)
 {
-	USP_CLEANUP(resolver_deinit) struct resolver resolver = { .profile = profile };
+	USP_CLEANUP(resolver_deinit)
+	struct resolver resolver = { .source = source, .profile = profile };
 	struct usp_error *error = usp_pprof_parse(&resolver.file, source, profile);
-	if (error)
+	if (error || source->error)
 		return error;
 	resolve_header(&resolver);
-	resolve_tables(&resolver);
+	if (!resolve_tables(&resolver))
+		return NULL;
 	if (!profile->value_types.count)
 		note_missing(&resolver, "sample type");
 	if (resolver.missing)
@@ -274,7 +320,8 @@ struct usp_error *usp_pprof_read(struct usp_source *source, struct usp_profile *
 	uint32_t count = usp_profile_sample_count(samples);
 	if (count && samples->value_types.count != profile->value_types.count)
 		return usp_error_format("a sample does not have one value for each sample type");
-	for (uint32_t id = 0; id < count && !error; id++)
+	resolve_stacks(&resolver);
+	for (uint32_t id = 0; id < count && !error && is_affordable(&resolver); id++)
 		error = resolve_sample(&resolver, usp_profile_sample(samples, id));
 	return error;
 }

@@ -51,6 +51,15 @@ void usp_profile_destroy(struct usp_profile *profile)
 	free(profile);
 }
 
+size_t usp_profile_memory(const struct usp_profile *profile)
+{
+	return usp_intern_memory(&profile->strings) + usp_intern_memory(&profile->functions) +
+	       usp_intern_memory(&profile->mappings) + usp_intern_memory(&profile->locations) +
+	       usp_intern_memory(&profile->stacks) + usp_intern_memory(&profile->label_sets) +
+	       usp_vector_memory(&profile->samples) + usp_vector_memory(&profile->values) +
+	       profile->sample_slot_count * sizeof(*profile->sample_slots);
+}
+
 uint32_t usp_profile_add_string(struct usp_profile *profile, const char *text)
 {
 	return usp_intern_add_text(&profile->strings, text ? text : "");
@@ -266,6 +275,14 @@ bool usp_profile_has_marker(const struct usp_profile *profile,
 	return false;
 }
 
+int64_t usp_profile_sample_weight(const struct usp_profile *profile)
+{
+	struct usp_value_type type = profile->value_types.items[usp_profile_weight_column(profile)];
+	bool has_period =
+		type.name == profile->period_type.name && type.unit == profile->period_type.unit;
+	return has_period ? profile->period : 0;
+}
+
 void usp_profile_count_markers(struct usp_profile *profile)
 {
 	size_t column = usp_profile_count_column(profile);
@@ -276,6 +293,11 @@ void usp_profile_count_markers(struct usp_profile *profile)
 			profile->counts.truncated += sample.values[column];
 		if (usp_profile_has_marker(profile, &sample, USP_UNVERIFIED))
 			profile->counts.unverified += sample.values[column];
+	}
+	int64_t weight = usp_profile_sample_weight(profile);
+	if (weight && !usp_profile_find_column(profile, "samples", &column)) {
+		profile->counts.truncated /= weight;
+		profile->counts.unverified /= weight;
 	}
 }
 

@@ -2,13 +2,20 @@
 
 #include <errno.h>
 
+#define TOO_MUCH_MEMORY "it needs more memory than the limit of 256 MiB plus 64 times its size"
+#define GUNZIP "; if it really is a profile, gunzip it first"
+
 enum {
 	CHUNK_SIZE = 64 * 1024,
 	GZIP_WINDOW_BITS = 15 + 16,
-	// A gzipped input may inflate to this size, plus its own size times the ratio. A bomb's
-	// ratio is about 1,000, and that of unspool's own files always stays below the limit.
-	FREE_INFLATED_SIZE = 16 << 20,
+	// Any stretch of a gzipped input may inflate to this size, plus its own size times the
+	// ratio, so padding elsewhere buys nothing. A bomb's ratio is about 1,000, and that of
+	// unspool's own files always stays below the limit.
+	FREE_INFLATED_SIZE = 128 << 20,
 	MAX_RATIO = 256,
+	// The same for memory, over the whole input.
+	FREE_MEMORY = 256 << 20,
+	MAX_MEMORY_RATIO = 64,
 };
 
 // Adds to `raw`, and returns false if nothing more came.
@@ -44,6 +51,7 @@ void usp_source_init(struct usp_source *source, const struct usp_input *input)
 		.fd = input->fd,
 		.raw = usp_cursor_of(input->head, input->head_size),
 		.raw_chunk = usp_alloc(CHUNK_SIZE),
+		.inflation_credit = FREE_INFLATED_SIZE,
 	};
 	source->gzipped = source->in_member = starts_gzip(source);
 	if (source->gzipped && inflateInit2(&source->gzip, GZIP_WINDOW_BITS) != Z_OK)
@@ -80,19 +88,28 @@ static bool inflate_more(struct usp_source *source)
 	gzip->avail_out = CHUNK_SIZE;
 	int status = inflate(gzip, Z_NO_FLUSH);
 	source->bytes.size -= gzip->avail_out;
-	source->inflated_size += CHUNK_SIZE - gzip->avail_out;
-	source->packed_size += offered - gzip->avail_in;
-	usp_cursor_skip(&source->raw, offered - gzip->avail_in);
+	int64_t taken = (int64_t)offered - gzip->avail_in;
+	int64_t credit =
+		source->inflation_credit + taken * MAX_RATIO - (CHUNK_SIZE - gzip->avail_out);
+	source->inflation_credit = USP_MIN(credit, FREE_INFLATED_SIZE);
+	source->taken_size += taken;
+	usp_cursor_skip(&source->raw, taken);
 	source->in_member = status != Z_STREAM_END;
 
 	if (status == Z_BUF_ERROR)
 		return fail(source, "it is cut off: its gzip data ends too early");
 	if (status != Z_OK && status != Z_STREAM_END)
 		return fail(source, "its gzip data is damaged");
-	if (source->inflated_size > FREE_INFLATED_SIZE + source->packed_size * MAX_RATIO)
-		return fail(source, "it inflates past the limit of 16 MiB plus 256 times its size; "
-				    "if it really is a profile, gunzip it first");
+	if (credit < 0)
+		return fail(source,
+			    "it inflates past the limit of 128 MiB plus 256 times its size" GUNZIP);
 	return true;
+}
+
+bool usp_source_affords(struct usp_source *source, uint64_t memory)
+{
+	return memory <= FREE_MEMORY + source->taken_size * MAX_MEMORY_RATIO ||
+	       fail(source, source->gzipped ? TOO_MUCH_MEMORY GUNZIP : TOO_MUCH_MEMORY);
 }
 
 static bool produce(struct usp_source *source)
@@ -104,6 +121,7 @@ static bool produce(struct usp_source *source)
 	if (source->gzipped)
 		return inflate_more(source);
 	size_t size = USP_MIN(usp_cursor_left(&source->raw), CHUNK_SIZE);
+	source->taken_size += size;
 	return usp_cursor_copy(&source->raw, usp_buffer_extend(&source->bytes, size), size);
 }
 

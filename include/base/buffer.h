@@ -35,6 +35,7 @@ char *usp_buffer_take(struct usp_buffer *buffer);
 // Adds an undefined element and returns its address.
 #define usp_vector_add(vector) \
 	(usp_vector_reserve(vector, (vector)->count + 1), &(vector)->items[(vector)->count++])
+#define usp_vector_memory(vector) ((vector)->count * sizeof(*(vector)->items))
 #define usp_vector_each(item, vector) \
 	for (__typeof__ (&*(vector)->items)(item) = (vector)->items; \
 	     (item) && (item) < (vector)->items + (vector)->count; (item)++)

@@ -21,6 +21,9 @@ void usp_intern_deinit(struct usp_intern *table);
 // The bytes were new if the id equals the count before the call.
 uint32_t usp_intern_add(struct usp_intern *table, const void *bytes, size_t size);
 bool usp_intern_find(const struct usp_intern *table, const void *bytes, size_t size, uint32_t *ret);
+// Fills an empty table without copying. The bytes in `from` may have been changed in place, so ids
+// can differ. Afterwards `from` takes no more, and its bytes last as long as `to`.
+void usp_intern_move(struct usp_intern *to, struct usp_intern *from);
 
 static inline uint32_t usp_intern_add_text(struct usp_intern *table, const char *text)
 {
@@ -30,6 +33,12 @@ static inline uint32_t usp_intern_add_text(struct usp_intern *table, const char 
 static inline uint32_t usp_intern_count(const struct usp_intern *table)
 {
 	return table->entries.count;
+}
+
+static inline size_t usp_intern_memory(const struct usp_intern *table)
+{
+	return table->arena.total_size + usp_vector_memory(&table->entries) +
+	       table->slot_count * sizeof(*table->slots);
 }
 
 static inline const void *usp_intern_bytes(const struct usp_intern *table, uint32_t id)

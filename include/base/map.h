@@ -32,6 +32,11 @@ static inline void *usp_map_pointer(const struct usp_map *map, uint64_t key)
 	return entry ? entry->pointer : NULL;
 }
 
+static inline size_t usp_map_memory(const struct usp_map *map)
+{
+	return map->capacity * sizeof(*map->entries);
+}
+
 // The body must not put or remove.
 #define usp_map_each(entry, map) \
 	for (struct usp_map_entry * (entry) = usp_map_next(map, NULL); (entry); \

@@ -18,7 +18,7 @@
 #define USP_CLEANUP(function) __attribute__((cleanup(function)))
 #define USP_CONTAINER_OF(pointer, type, member) ((type *)((char *)(pointer)-offsetof(type, member)))
 
-// These abort when memory runs out, so bound a length from any input before passing it.
+// These exit with 1 when memory runs out, so bound a length from any input before passing it.
 #define USP_ALLOCATES __attribute__((returns_nonnull, warn_unused_result))
 USP_ALLOCATES void *usp_alloc(size_t size);
 USP_ALLOCATES void *usp_zalloc(size_t count, size_t size);

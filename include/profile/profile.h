@@ -9,6 +9,7 @@
 #define USP_NO_ID UINT32_MAX
 #define USP_TRUNCATED "[truncated]"
 #define USP_UNVERIFIED "[unverified]"
+#define USP_UNKNOWN "[unknown]"
 
 // Fields that name something are string ids. String 0 is "".
 struct usp_function {
@@ -93,6 +94,9 @@ static inline void usp_profile_destroyp(struct usp_profile **profile)
 	usp_profile_destroy(*profile);
 }
 
+// About how many bytes it takes.
+size_t usp_profile_memory(const struct usp_profile *profile);
+
 // NULL counts as "".
 uint32_t usp_profile_add_string(struct usp_profile *profile, const char *text);
 void usp_profile_add_value_type(struct usp_profile *profile, const char *name, const char *unit);
@@ -127,6 +131,8 @@ void usp_profile_keep_columns(struct usp_profile *profile, const size_t *columns
 // `marker` is USP_TRUNCATED or USP_UNVERIFIED.
 bool usp_profile_has_marker(const struct usp_profile *profile,
 			    const struct usp_profile_sample *sample, const char *marker);
+// The weight of one sample by the period, or 0 if that is in another unit.
+int64_t usp_profile_sample_weight(const struct usp_profile *profile);
 // Sets the counts of truncated and unverified samples from the markers in the stacks.
 void usp_profile_count_markers(struct usp_profile *profile);
 
