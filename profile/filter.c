@@ -1,7 +1,6 @@
 #include "profile/filter.h"
 
 #include "copy.h"
-#include "frame.h"
 #include "profile/rank.h"
 #include "profile/timeline.h"
 
@@ -50,17 +49,24 @@ void usp_filter_deinit(struct usp_filter *filter)
 	free(filter->label_keys.items);
 }
 
+// As a regular expression, "[unknown]" would be a set of letters, and match nearly every name.
+static bool is_bracketed_name(const char *text)
+{
+	return *text == '[' && text[1] != '^' && strcspn(text, "]") + 1 == strlen(text);
+}
+
 struct usp_error *usp_filter_add_pattern(struct usp_filter *filter, const char *text, bool ignore)
 {
-	// As a regular expression, a marker would be a set of letters, and match nearly every name.
-	const char *expression = usp_is_marker_name(text) ? "^$" : text;
+	const char *expression = is_bracketed_name(text) ? "^$" : text;
 	struct usp_name_pattern pattern = { text, usp_alloc(sizeof(regex_t)) };
 	int code = regcomp(pattern.regex, expression, REG_EXTENDED | REG_NOSUB);
 	if (code) {
 		char cause[128];
 		regerror(code, pattern.regex, cause, sizeof(cause));
 		free(pattern.regex);
-		return usp_error_format("'%s' is not a regular expression: %s", text, cause);
+		return usp_error_format(
+			"'%s' is not a regular expression: %s; put \\ before a bracket that is part of the name",
+			text, cause);
 	}
 	*usp_vector_add(ignore ? &filter->ignore : &filter->focus) = pattern;
 	return NULL;
@@ -73,10 +79,10 @@ bool usp_filter_selects(const struct usp_filter *filter)
 }
 
 static bool matches_any(const struct usp_name_pattern *patterns, size_t count, const char *name,
-			enum usp_language language)
+			const char *label, enum usp_language language)
 {
 	for (size_t i = 0; i < count; i++) {
-		if (strcmp(patterns[i].text, name) == 0)
+		if (strcmp(patterns[i].text, name) == 0 || strcmp(patterns[i].text, label) == 0)
 			return true;
 		// "run" is not meant to find "[truncated]".
 		if (language != USP_LANGUAGE_MARKER &&
@@ -105,12 +111,18 @@ static uint8_t *trace_locations(const struct usp_filter *filter, const struct us
 {
 	uint32_t function_count = usp_intern_count(&profile->functions);
 	USP_CLEANUP(usp_freep) uint8_t *functions = usp_zalloc(function_count, 1);
+	USP_CLEANUP(usp_buffer_deinit) struct usp_buffer text = { 0 };
 	for (uint32_t id = 0; id < function_count; id++) {
 		const struct usp_function *function = usp_profile_function(profile, id);
 		const char *name = usp_profile_string(profile, function->name);
-		if (matches_any(filter->focus.items, filter->focus.count, name, function->language))
+		text.size = 0;
+		if (filter->focus.count || filter->ignore.count)
+			usp_profile_frame_text(profile, (struct usp_line){ .function = id }, &text);
+		const char *label = usp_buffer_text(&text);
+		if (matches_any(filter->focus.items, filter->focus.count, name, label,
+				function->language))
 			functions[id] |= FOCUSED;
-		if (matches_any(filter->ignore.items, filter->ignore.count, name,
+		if (matches_any(filter->ignore.items, filter->ignore.count, name, label,
 				function->language))
 			functions[id] |= IGNORED;
 		if (wants_language(filter, function->language) ||

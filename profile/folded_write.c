@@ -38,7 +38,7 @@ static uint32_t add_frame(struct folding *folding, const char *text)
 	struct usp_buffer *clean = &folding->clean;
 	clean->size = 0;
 	if (!*text)
-		text = "[unknown]";
+		text = USP_UNKNOWN;
 	if (is_plain(text))
 		return usp_intern_add_text(&folding->frames, text);
 	while (*text) {

@@ -91,8 +91,11 @@ static struct usp_error *match_columns(const struct usp_profile *a, const struct
 	if (!by_counts && (!contains(ret->first.items, count, usp_profile_weight_column(a)) ||
 			   !contains(ret->second.items, count, usp_profile_weight_column(b))))
 		return unlike_units(a, weight_type(a), b, weight_type(b));
-	if (!by_counts)
+	if (!by_counts) {
+		if (count < USP_MAX(a->value_types.count, b->value_types.count))
+			usp_notice("only the sample types that all profiles have are kept");
 		return NULL;
+	}
 	if (a->period_type.name && b->period_type.name &&
 	    !same_type(a, a->period_type, b, b->period_type))
 		return unlike_units(a, a->period_type, b, b->period_type);

@@ -3,45 +3,40 @@
 #include "formats.h"
 
 static const struct format {
-	const char *ending;
+	const char *ending, *name;
 	struct usp_error *(*write)(FILE *file, const struct usp_profile *profile);
 	bool wants_timeline;
 } formats[USP_FORMAT_COUNT] = {
-	[USP_FORMAT_PPROF] = { ".pb.gz", usp_pprof_write, false },
-	[USP_FORMAT_FOLDED] = { ".folded", usp_folded_write, false },
-	[USP_FORMAT_SVG] = { ".svg", usp_svg_write, false },
-	[USP_FORMAT_HTML] = { ".html", usp_html_write, false },
-	[USP_FORMAT_SPEEDSCOPE] = { ".speedscope.json", usp_speedscope_write, true },
-	[USP_FORMAT_FIREFOX] = { ".firefox.json", usp_firefox_write, true },
+	[USP_FORMAT_PPROF] = { ".pb.gz", "pprof", usp_pprof_write, false },
+	[USP_FORMAT_FOLDED] = { ".folded", "folded", usp_folded_write, false },
+	[USP_FORMAT_SVG] = { ".svg", "svg", usp_svg_write, false },
+	[USP_FORMAT_HTML] = { ".html", "html", usp_html_write, false },
+	[USP_FORMAT_SPEEDSCOPE] = { ".speedscope.json", "speedscope", usp_speedscope_write, true },
+	[USP_FORMAT_FIREFOX] = { ".firefox.json", "firefox", usp_firefox_write, true },
 };
-
-static struct usp_error *unknown_format(const char *name)
-{
-	USP_CLEANUP(usp_buffer_deinit) struct usp_buffer list = { 0 };
-	for (size_t i = 0; i < USP_COUNT(formats); i++)
-		usp_buffer_printf(&list, "%s%s", i ? ", " : "", formats[i].ending);
-	return usp_error_format("cannot tell the format of '%s': use one of the endings %s", name,
-				usp_buffer_text(&list));
-}
-
-static bool find_format(const char *path, enum usp_format *ret)
-{
-	for (*ret = 0; *ret < USP_FORMAT_COUNT; ++*ret) {
-		if (usp_ends_with(path, formats[*ret].ending))
-			return true;
-	}
-	return false;
-}
 
 struct usp_error *usp_format_from_path(const char *path, enum usp_format *ret)
 {
-	return find_format(path, ret) ? NULL : unknown_format(path);
+	USP_CLEANUP(usp_buffer_deinit) struct usp_buffer list = { 0 };
+	for (*ret = 0; *ret < USP_FORMAT_COUNT; ++*ret) {
+		if (usp_ends_with(path, formats[*ret].ending))
+			return NULL;
+		usp_buffer_printf(&list, "%s%s", *ret ? ", " : "", formats[*ret].ending);
+	}
+	return usp_error_format("cannot tell the format of '%s': use one of the endings %s", path,
+				usp_buffer_text(&list));
 }
 
-struct usp_error *usp_format_from_ending(const char *ending, enum usp_format *ret)
+struct usp_error *usp_format_from_name(const char *name, enum usp_format *ret)
 {
-	USP_CLEANUP(usp_freep) char *path = usp_format(".%s", ending);
-	return find_format(path, ret) ? NULL : unknown_format(ending);
+	USP_CLEANUP(usp_buffer_deinit) struct usp_buffer list = { 0 };
+	for (*ret = 0; *ret < USP_FORMAT_COUNT; ++*ret) {
+		if (strcmp(name, formats[*ret].name) == 0 ||
+		    strcmp(name + (*name == '.'), formats[*ret].ending + 1) == 0)
+			return NULL;
+		usp_buffer_printf(&list, "%s%s", *ret ? ", " : "", formats[*ret].name);
+	}
+	return usp_error_format("unknown format '%s': use one of %s", name, usp_buffer_text(&list));
 }
 
 bool usp_format_wants_timeline(enum usp_format format)

@@ -16,6 +16,7 @@ struct usp_rank_index {
 	USP_VECTOR(struct entry) entries;
 	USP_VECTOR(uint32_t) location_entries; // Each location's, leaf first.
 	size_t *first_entry; // By location: an index into `location_entries`.
+	uint32_t no_stack; // The entry for samples without a frame.
 	uint64_t visit, first_visit; // The latter is the first of the current selection.
 	USP_VECTOR(uint32_t) visited;
 };
@@ -36,6 +37,19 @@ static void append_label(const struct usp_rank_index *index, struct usp_line lin
 				  line.line);
 }
 
+static uint32_t add_row(struct usp_rank_index *index, struct usp_rank_row row,
+			const struct usp_buffer *key)
+{
+	uint32_t id = usp_intern_add(&index->keys, key->data, key->size);
+	if (id < index->entries.count)
+		return id;
+	row.label = (const char *)usp_intern_bytes(&index->keys, id) + 1;
+	if (strlen(row.label) < strlen(row.name))
+		row.name = row.label;
+	*usp_vector_add(&index->entries) = (struct entry){ .row = row };
+	return id;
+}
+
 static uint32_t add_entry(struct usp_rank_index *index, struct usp_line line,
 			  struct usp_buffer *key)
 {
@@ -46,20 +60,13 @@ static uint32_t add_entry(struct usp_rank_index *index, struct usp_line line,
 	key->size = 0;
 	usp_buffer_printf(key, "%c", '0' + function->language);
 	append_label(index, line, key);
-	uint32_t id = usp_intern_add(&index->keys, key->data, key->size);
-	if (id < index->entries.count)
-		return id;
 	struct usp_rank_row row = {
-		.label = (const char *)usp_intern_bytes(&index->keys, id) + 1,
 		.name = usp_profile_string(profile, function->name),
 		.file = usp_profile_string(profile, function->file),
 		.line = line.line,
 		.language = function->language,
 	};
-	if (strlen(row.label) < strlen(row.name))
-		row.name = row.label;
-	*usp_vector_add(&index->entries) = (struct entry){ .row = row };
-	return id;
+	return add_row(index, row, key);
 }
 
 static void index_locations(struct usp_rank_index *index)
@@ -75,6 +82,10 @@ static void index_locations(struct usp_rank_index *index)
 		}
 		index->first_entry[id + 1] = index->location_entries.count;
 	}
+	key.size = 0;
+	usp_buffer_printf(&key, "%c%s", '0' + USP_LANGUAGE_NATIVE, USP_UNKNOWN);
+	index->no_stack =
+		add_row(index, (struct usp_rank_row){ .name = USP_UNKNOWN, .file = "" }, &key);
 }
 
 static void add_amount(struct usp_amount *to, struct usp_amount amount)
@@ -104,6 +115,8 @@ static void visit_stack(struct usp_rank_index *index, const struct usp_profile_s
 			struct usp_amount amount)
 {
 	index->visit++;
+	if (!sample->depth)
+		visit_entry(index, index->no_stack, true, amount);
 	for (size_t i = 0; i < sample->depth; i++) {
 		const size_t *first = &index->first_entry[sample->locations[i]];
 		for (size_t at = first[0]; at < first[1]; at++)

@@ -56,22 +56,36 @@ void usp_usage_error(const struct usp_command *command, const char *format, ...)
 	exit(USP_EXIT_USAGE);
 }
 
-static _Noreturn void reject_option(const struct usp_command *command, const char *argument)
+static _Noreturn void reject_option(const struct usp_command *command, const char *argument,
+				    const struct option *options)
 {
-	if (!usp_starts_with(argument, "--"))
-		usp_usage_error(command, "unknown option '-%c'", optopt);
 	char typed[MAX_WORD_SIZE], names[MAX_OPTIONS][MAX_WORD_SIZE];
 	const char *candidates[MAX_OPTIONS];
-	size_t count = 0;
+	size_t count = 0, meanings = 0;
+	bool is_long = usp_starts_with(argument, "--");
+	if (!is_long && !argument[2])
+		usp_usage_error(command, "unknown option '%s'", argument);
 	snprintf(typed, sizeof(typed), "%.*s", (int)strcspn(argument, "="), argument);
-	for (; command->long_options && command->long_options[count].name; count++) {
-		snprintf(names[count], MAX_WORD_SIZE, "--%s", command->long_options[count].name);
+	for (; options[count].name; count++) {
+		snprintf(names[count], MAX_WORD_SIZE, "--%s", options[count].name);
 		candidates[count] = names[count];
-		if (strcmp(names[count], typed) == 0)
-			usp_usage_error(command, "option '%s' takes no value", typed);
+		meanings += usp_starts_with(names[count], typed);
 	}
+	// For a long option, getopt sets this only if it knows it.
+	if (is_long && optopt)
+		usp_usage_error(command, "option '%s' takes no value", typed);
+	if (meanings > 1)
+		usp_usage_error(command, "option '%s' is the start of several; write it in full",
+				typed);
 	usp_usage_error(command, "unknown option '%s'%s", typed,
 			usp_suggest(typed, candidates, count));
+}
+
+// Inside a word such as "-top", getopt has not yet moved past it.
+static const char *word_at_fault(char **argv, int first)
+{
+	bool has_moved = optind > first && argv[optind - 1][0] == '-' && argv[optind - 1][1];
+	return argv[optind - has_moved];
 }
 
 int usp_next_option(const struct usp_command *command, int argc, char **argv)
@@ -85,6 +99,7 @@ int usp_next_option(const struct usp_command *command, int argc, char **argv)
 	char spec[2 * MAX_OPTIONS];
 	snprintf(spec, sizeof(spec), "%s:h%s", in_order ? "+" : "", letters + in_order);
 
+	int first = optind;
 	int option = getopt_long(argc, argv, spec, options, NULL);
 	if (option == 'h') {
 		fputs(command->help, stdout);
@@ -93,7 +108,7 @@ int usp_next_option(const struct usp_command *command, int argc, char **argv)
 	if (option == ':')
 		usp_usage_error(command, "option '%s' needs a value", argv[optind - 1]);
 	if (option == '?')
-		reject_option(command, argv[optind - 1]);
+		reject_option(command, word_at_fault(argv, first), options);
 	return option;
 }
 

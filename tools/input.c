@@ -92,7 +92,19 @@ static bool is_part_of_perf_data(const FTSENT *entry)
 	       usp_perf_data_recognise(magic, MAGIC_SIZE);
 }
 
-static void add_listed_file(struct loading *loading, const FTSENT *entry)
+// A link such as "latest" is another name for a file that the walk of the folder finds anyway.
+static bool links_within(const char *path, const char *folder)
+{
+	struct stat status;
+	if (lstat(path, &status) != 0 || !S_ISLNK(status.st_mode))
+		return false;
+	USP_CLEANUP(usp_freep) char *target = realpath(path, NULL);
+	USP_CLEANUP(usp_freep) char *root = realpath(folder, NULL);
+	return target && root && usp_starts_with(target, root) && target[strlen(root)] == '/' &&
+	       !strstr(target + strlen(root), "/.");
+}
+
+static void add_listed_file(struct loading *loading, const FTSENT *entry, const char *folder)
 {
 	struct stat status;
 	bool is_profile = is_named_as_profile(entry->fts_name);
@@ -102,7 +114,8 @@ static void add_listed_file(struct loading *loading, const FTSENT *entry)
 	} else if (has_pprof_twin(entry->fts_path)) {
 		usp_notice(
 			"where a folder has both NAME.pb.gz and NAME.folded, only the first is read");
-	} else if (S_ISREG(status.st_mode) && !is_output(loading, &status)) {
+	} else if (S_ISREG(status.st_mode) && !is_output(loading, &status) &&
+		   !links_within(entry->fts_path, folder)) {
 		add_path(loading, entry->fts_path, !is_profile);
 	}
 }
@@ -126,7 +139,7 @@ static struct usp_error *list_folder(struct loading *loading, char *folder)
 		else if (entry->fts_info == FTS_DNR || entry->fts_info == FTS_ERR)
 			error = usp_error_os(entry->fts_errno, "cannot list %s", entry->fts_path);
 		else if (entry->fts_info != FTS_D && entry->fts_info != FTS_DP)
-			add_listed_file(loading, entry);
+			add_listed_file(loading, entry, folder);
 	}
 	fts_close(walk);
 	return error;

@@ -25,7 +25,7 @@ enum {
 struct report {
 	struct usp_input_options input;
 	struct usp_report_table table;
-	bool json, has_top;
+	bool json, has_top, has_format;
 	enum usp_format stdout_format;
 	unsigned formats; // One bit for each that is written.
 };
@@ -76,7 +76,8 @@ static void take_option(struct report *report, int option)
 		report->json = true;
 		break;
 	case OPTION_FORMAT:
-		check_usage(usp_format_from_ending(optarg, &report->stdout_format));
+		check_usage(usp_format_from_name(optarg, &report->stdout_format));
+		report->has_format = true;
 		break;
 	case OPTION_GROUP_BY:
 		while ((key = next_key("--group-by", &rest)))
@@ -99,6 +100,19 @@ static enum usp_format format_of(const struct report *report, const char *path)
 	return format;
 }
 
+static void add_stdout(struct report *report)
+{
+	usp_vector_each (path, &report->input.outputs) {
+		if (strcmp(*path, "-") == 0)
+			return;
+	}
+	if (report->input.outputs.count)
+		usp_usage_error(
+			&usp_command_report,
+			"--format is for standard output; a file's ending picks its format");
+	*usp_vector_add(&report->input.outputs) = "-";
+}
+
 static struct usp_error *check_outputs(struct report *report)
 {
 	usp_vector_each (path, &report->input.outputs) {
@@ -108,7 +122,7 @@ static struct usp_error *check_outputs(struct report *report)
 		bool is_stdout = strcmp(*path, "-") == 0;
 		if (is_stdout && report->json)
 			usp_usage_error(&usp_command_report,
-					"--json and '-o -' both use the output");
+					"--json and a profile cannot both go to standard output");
 		if (is_stdout && format == USP_FORMAT_PPROF && isatty(STDOUT_FILENO))
 			usp_usage_error(&usp_command_report,
 					"pprof is binary: send it to a file or pipe");
@@ -212,6 +226,8 @@ static int run(int argc, char **argv)
 		usp_usage_error(&usp_command_report, "name a profile, a folder of them, or '-'");
 	if (!report.has_top && !report.json)
 		report.table.top = report.table.group_keys.count ? DEFAULT_GROUP_TOP : DEFAULT_TOP;
+	if (report.has_format)
+		add_stdout(&report);
 	usp_ignore_write_signals();
 
 	struct usp_error *error = check_outputs(&report);
@@ -240,8 +256,9 @@ const struct usp_command usp_command_report = {
 		"\n"
 		"Output:\n"
 		"  -o, --output FILE       write .pb.gz, .folded, .svg, .html, .speedscope.json or\n"
-		"                          .firefox.json; - for standard output\n"
-		"      --format ENDING     the format of '-o -' (default: folded)\n"
+		"                          .firefox.json; - for folded stacks on standard output\n"
+		"      --format NAME       write pprof, folded, svg, html, speedscope or firefox\n"
+		"                          to standard output\n"
 		"      --json              print the table as JSON\n"
 		"      --by function|line  what a row of the table is (default: function)\n"
 		"      --sort self|total   the order of the rows (default: self)\n"

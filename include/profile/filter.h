@@ -6,7 +6,7 @@
 #include <regex.h>
 
 struct usp_name_pattern {
-	const char *text; // A function of exactly this name matches too.
+	const char *text; // A function matches too if this is its name, or its row in a table.
 	regex_t *regex;
 };
 

@@ -30,8 +30,8 @@ struct usp_error *usp_file_replace(const char *path,
 				   struct usp_error *(*write)(FILE *file, const void *context),
 				   const void *context);
 
-// `ending` is a format's file name ending without its first dot: "folded", "pb.gz".
-struct usp_error *usp_format_from_ending(const char *ending, enum usp_format *ret);
+// `name` is such as "pprof", or the ending of such a file.
+struct usp_error *usp_format_from_name(const char *name, enum usp_format *ret);
 // The caller flushes the stream and checks it for errors.
 struct usp_error *usp_format_write(enum usp_format format, FILE *file,
 				   const struct usp_profile *profile);

@@ -93,6 +93,13 @@ def test_unlike_units_are_refused(box, types):
     assert not (box.path / "both.pb.gz").exists()
 
 
+def test_a_merge_says_when_it_drops_a_sample_type(box):
+    Pprof().add("main", 1).save(box.path / "both")
+    Pprof([("cpu", "nanoseconds")]).add("main", 1).save(box.path / "time")
+    done = report(box, "both", "time")
+    assert "cpu 2.00 ms" in done.stdout and "sample types that all profiles have" in done.stderr
+
+
 def test_folded_stacks_merge_with_pprof_of_one_rate(box):
     (box.path / "x.folded").write_text("job;main 5\n")
     Pprof().add("main", 2, comm="job").save(box.path / "a.pb.gz")
@@ -115,11 +122,13 @@ def test_a_folder_counts_each_recording_once(box):
     Pprof().add("main", 100).save(folder / ".snapshot/a.pb.gz")
     (folder / "slurm-7.out").write_text("step 1\nstep 2\n")
     (folder / "loop").symlink_to(".")
+    (folder / "latest.pb.gz").symlink_to("a.pb.gz")
+    (folder / "linked.pb.gz").symlink_to(Pprof().add("main", 1000).save(box.path / "elsewhere"))
     os.mkfifo(folder / "fifo")
     for _ in range(2):
         done = report(box, "prof", "-o", "prof/all.pb.gz")
         assert "not profiles: 2" in done.stderr
-        assert folded(box, "prof/all.pb.gz") == {"main": 11}
+        assert folded(box, "prof/all.pb.gz") == {"main": 1011}
 
 
 def test_the_folder_of_perf_record_threads_is_one_recording(box):

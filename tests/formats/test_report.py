@@ -45,6 +45,8 @@ def test_table_of_lines_counts_a_recursion_once(box, job):
     ("--focus ^operator\\(", 40),
     ("--focus [truncated]", 40),
     ("--ignore [truncated]", 60),
+    ("--ignore [unknown]", 100),
+    ("--focus [dt]ef", 20),
     ("--ignore defl", 80),
     ("--focus run --ignore total", 20),
     ("--ignore job.py", 100),
@@ -61,6 +63,30 @@ def test_table_of_lines_counts_a_recursion_once(box, job):
 def test_filters(box, job, flags, samples):
     summary = table(box, job, *flags.split())
     assert (summary["samples"], summary["total"]) == (samples, samples * MILLISECOND)
+
+
+def test_a_row_of_the_table_serves_as_a_pattern(box):
+    (box.path / "x").write_text("j;read_[k] 1\nj;get (a.py:1) 2\nj;get (b.py:1) 4\nj;[unknown] 8\n")
+    for row, samples in ("read_[k]", 1), ("get (b.py)", 4), ("[unknown]", 8):
+        assert table(box, "x", "--focus", row)["samples"] == samples
+
+
+def test_markers_are_counted_in_samples_whatever_the_value(box, job):
+    report(box, job, "--sample-type", "cpu", "-o", "time.pb.gz")
+    assert table(box, "time.pb.gz", "--label", "rank=10")["truncated"] == 40
+
+
+def test_samples_without_a_stack_have_a_row(box):
+    Pprof().add([], 3).add("main", 1).save(box.path / "x")
+    assert [(row["name"], row["self_percent"]) for row in table(box, "x")["functions"]] == [
+        ("[unknown]", 75), ("main", 25)]
+
+
+@pytest.mark.parametrize("flags, start", [
+    ("--format folded", "[truncated];operator() 40"), ("--format speedscope", '{"$schema"'),
+    ("-o - --format .firefox.json", '{"meta"')])
+def test_a_format_for_standard_output(box, job, flags, start):
+    assert report(box, job, *flags.split()).stdout.startswith(start)
 
 
 def test_a_language_keeps_only_its_frames(box, job):
@@ -112,7 +138,14 @@ def test_dropping_labels(box, job):
     ("job.pb.gz --label rank", "KEY=VALUE"),
     ("job.pb.gz --language cobol", "python, ruby"),
     ("job.pb.gz --group-by rank,", "names of labels"),
-    ("job.pb.gz --json -o -", "both use"),
+    ("job.pb.gz --json -o -", "cannot both"),
+    ("job.pb.gz --format json", "one of pprof, folded"),
+    ("job.pb.gz --format svg -o x.html", "--format is for standard output"),
+    ("--json -top 5 job.pb.gz", "unknown option '-top'; did you mean '--top'"),
+    ("job.pb.gz -top", "unknown option '-top'"),
+    ("job.pb.gz -x --json", "unknown option '-x'"),
+    ("job.pb.gz --json=1", "'--json' takes no value"),
+    ("job.pb.gz --s total", "write it in full"),
     ("job.pb.gz --focsu x", "did you mean '--focus'"),
 ])
 def test_wrong_usage(box, job, arguments, cause):
