@@ -2,6 +2,9 @@
 
 #include <inttypes.h>
 
+// A node takes ten times the memory of a frame in a stack, and a browser cannot load many more.
+enum { MAX_NODES = 1 << 24 };
+
 // The sites of one profile's locations, outermost first, made when a location is first met.
 struct site_cache {
 	size_t *starts; // By location: an index into `sites` plus one, or 0.
@@ -19,11 +22,9 @@ void usp_call_tree_deinit(struct usp_call_tree *tree)
 }
 
 // What tells two functions of one name apart.
-static const char *frame_scope(const struct usp_call_tree *tree, const struct usp_call_frame *frame)
+static const char *frame_scope(const struct usp_call_frame *frame)
 {
-	if (usp_language_is_interpreted(frame->language))
-		return tree->across_builds ? usp_basename(frame->file) : frame->file;
-	return tree->across_builds ? "" : frame->module;
+	return usp_language_is_interpreted(frame->language) ? frame->file : frame->module;
 }
 
 static uint32_t add_site(struct usp_call_tree *tree, const struct usp_call_frame *frame,
@@ -31,7 +32,7 @@ static uint32_t add_site(struct usp_call_tree *tree, const struct usp_call_frame
 {
 	key->size = 0;
 	usp_buffer_printf(key, "%" PRIu32 " %s%c%s", frame->language, frame->name, 0,
-			  frame_scope(tree, frame));
+			  frame_scope(frame));
 	struct usp_call_site site = { usp_intern_add(&tree->frame_keys, key->data, key->size),
 				      tree->by_line ? line : 0 };
 	if (site.frame == tree->frames.count)
@@ -95,20 +96,26 @@ static uint32_t add_stack(struct usp_call_tree *tree, const struct usp_profile *
 	return node;
 }
 
-void usp_call_tree_add(struct usp_call_tree *tree, const struct usp_profile *profile)
+struct usp_error *usp_call_tree_add(struct usp_call_tree *tree, const struct usp_profile *profile)
 {
 	struct site_cache cache = {
 		.starts = usp_zalloc(usp_intern_count(&profile->locations), sizeof(size_t)),
 	};
 	usp_vector_reserve(&cache.sites, 1);
-	for (uint32_t id = 0; id < usp_profile_sample_count(profile); id++) {
+	struct usp_error *error = NULL;
+	for (uint32_t id = 0; id < usp_profile_sample_count(profile) && !error; id++) {
 		struct usp_profile_sample sample = usp_profile_sample(profile, id);
 		uint32_t leaf = add_stack(tree, profile, &sample, &cache);
 		*usp_vector_add(&tree->leaves) = leaf;
+		if (usp_intern_count(&tree->nodes) > MAX_NODES)
+			error = usp_error_format(
+				"its call tree has more than the limit of 16,777,216 "
+				"nodes; draw a part, with --focus or --label");
 	}
 	free(cache.starts);
 	free(cache.sites.items);
 	usp_buffer_deinit(&cache.key);
+	return error;
 }
 
 void usp_call_site_text(const struct usp_call_tree *tree, uint32_t site, struct usp_buffer *text)

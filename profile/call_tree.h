@@ -28,8 +28,6 @@ struct usp_call_node {
 struct usp_call_tree {
 	bool by_line; // Otherwise every line is 0.
 	bool by_process; // The label `comm` is the outermost frame.
-	// Matches frames by what a rebuild keeps: no folders, and no names of binaries.
-	bool across_builds;
 
 	USP_VECTOR(struct usp_call_frame) frames;
 	// The innermost node of each sample that was added, or USP_NO_ID for an empty stack.
@@ -39,7 +37,7 @@ struct usp_call_tree {
 
 void usp_call_tree_deinit(struct usp_call_tree *tree);
 // Adds every sample. The profile must outlive the tree.
-void usp_call_tree_add(struct usp_call_tree *tree, const struct usp_profile *profile);
+struct usp_error *usp_call_tree_add(struct usp_call_tree *tree, const struct usp_profile *profile);
 // Appends "deflate", "Cart.total (shop.py:12)" or "do_syscall_64_[k]", unescaped.
 void usp_call_site_text(const struct usp_call_tree *tree, uint32_t site, struct usp_buffer *text);
 

@@ -13,6 +13,10 @@
 #define MIN_TESTED_COUNT 7
 // Shares that are closer than this are taken as equal.
 #define SHARE_TOLERANCE 0.01
+// Folded stacks that all count this much hold periods, as stackcollapse-perf writes, not samples.
+#define MIN_FOLDED_PERIOD 50000
+#define MIN_STACKS_OF_UNEVEN_PERIOD 20
+#define MIN_STACKS_OF_EVEN_PERIOD 4
 
 enum when {
 	BEFORE,
@@ -35,16 +39,38 @@ struct comparison {
 	double sigmas_needed;
 };
 
+static int compare_counts(const void *left, const void *right)
+{
+	return USP_COMPARE(*(const int64_t *)left, *(const int64_t *)right);
+}
+
+// Nearly every profile has stacks of a single sample, and those show the period. Perf starts an
+// event whose period varies with tiny ones, so the smallest tenth is passed by.
+static double folded_step(const struct usp_profile *profile)
+{
+	size_t count = profile->values.count;
+	USP_CLEANUP(usp_freep) int64_t *sorted = usp_resize(NULL, count, sizeof(*sorted));
+	memcpy(sorted, profile->values.items, count * sizeof(*sorted));
+	qsort(sorted, count, sizeof(*sorted), compare_counts);
+	int64_t period = sorted[count < MIN_STACKS_OF_UNEVEN_PERIOD ? 0 : count / 10];
+	if (period < MIN_FOLDED_PERIOD || count < MIN_STACKS_OF_EVEN_PERIOD)
+		return 1;
+	for (size_t i = 0; count < MIN_STACKS_OF_UNEVEN_PERIOD && i < count; i++) {
+		if (sorted[i] % period)
+			return 1;
+	}
+	usp_notice("the folded counts look like periods, not samples, so the noise is estimated");
+	return (double)period;
+}
+
 // Where samples differ in weight, the heavy ones make most of the noise, so they count for more.
 static double sample_step(const struct usp_profile *profile)
 {
 	size_t weight_column = usp_profile_weight_column(profile), count_column;
-	struct usp_value_type type = profile->value_types.items[weight_column];
-	if (!usp_profile_find_column(profile, "samples", &count_column)) {
-		bool has_period = type.name == profile->period_type.name &&
-				  type.unit == profile->period_type.unit;
-		return has_period ? (double)profile->period : 0;
-	}
+	if (!usp_profile_find_column(profile, "samples", &count_column))
+		return (double)usp_profile_sample_weight(profile);
+	if (profile->value_types.count == 1 && !profile->period)
+		return folded_step(profile);
 	double squares = 0, sum = 0;
 	for (uint32_t id = 0; id < usp_profile_sample_count(profile); id++) {
 		const int64_t *values = usp_profile_sample(profile, id).values;
@@ -138,6 +164,8 @@ static struct pairs *join_row(struct join *join, struct usp_diff *diff,
 		*usp_vector_add(&join->pairs) = (struct pairs){ 0 };
 		*usp_vector_add(&diff->rows) =
 			(struct usp_diff_row){ .label = usp_strdup(row->label),
+					       .name = usp_strdup(row->name),
+					       .file = row->file,
 					       .language = row->language };
 	}
 	return &join->pairs.items[id];
@@ -239,6 +267,8 @@ struct usp_error *usp_diff_init(struct usp_diff *diff, const struct usp_profile 
 	diff->noise_percent =
 		100 * comparison.sigmas_needed * sqrt(steps / comparison.whole.all[AFTER]);
 	diff->noise_known = comparison.step[BEFORE] && comparison.step[AFTER];
+	diff->before_step = comparison.step[BEFORE];
+	diff->after_step = comparison.step[AFTER];
 	diff->whole = measure(&comparison, comparison.whole.all, unscaled, relative);
 
 	comparison.sigmas_needed = sigmas_needed(count_tests(&join));
@@ -260,8 +290,10 @@ void usp_diff_deinit(struct usp_diff *diff)
 {
 	usp_profile_destroy(diff->before);
 	usp_profile_destroy(diff->after);
-	usp_vector_each (row, &diff->rows)
+	usp_vector_each (row, &diff->rows) {
 		free(row->label);
+		free(row->name);
+	}
 	free(diff->rows.items);
 }
 

@@ -16,25 +16,24 @@ const struct usp_language_style usp_language_styles[] = {
 
 struct usp_value_type usp_graph_value_type(const struct usp_graph_side *side)
 {
-	if (side->value >= side->profile->value_types.count)
-		return (struct usp_value_type){};
 	return side->profile->value_types.items[side->value];
 }
 
 double usp_graph_weight(const struct usp_graph_side *side, uint32_t sample)
 {
-	if (side->value >= side->profile->value_types.count)
-		return 0;
 	int64_t value = usp_profile_sample(side->profile, sample).values[side->value];
 	return value > 0 ? (double)value * side->scale : 0;
 }
 
-static void add_side(struct usp_graph *graph, const struct usp_profile *profile, size_t value,
-		     double scale)
+static struct usp_error *add_side(struct usp_graph *graph, const struct usp_profile *profile,
+				  double scale, double step)
 {
 	struct usp_graph_side *side = &graph->sides[graph->side_count++];
-	*side = (struct usp_graph_side){ profile, value, scale, graph->tree.leaves.count, 0, 0 };
-	usp_call_tree_add(&graph->tree, profile);
+	*side = (struct usp_graph_side){ .profile = profile,
+					 .value = usp_profile_weight_column(profile),
+					 .scale = scale,
+					 .first_leaf = graph->tree.leaves.count,
+					 .step = step * scale };
 	size_t counts;
 	bool counted = usp_profile_find_column(profile, "samples", &counts);
 	for (uint32_t id = 0; id < usp_profile_sample_count(profile); id++) {
@@ -43,18 +42,18 @@ static void add_side(struct usp_graph *graph, const struct usp_profile *profile,
 			side->sample_count +=
 				(double)usp_profile_sample(profile, id).values[counts];
 	}
+	return usp_call_tree_add(&graph->tree, profile);
 }
 
-void usp_graph_init(struct usp_graph *graph, const struct usp_profile *profile)
+struct usp_error *usp_graph_init(struct usp_graph *graph, const struct usp_profile *profile)
 {
-	add_side(graph, profile, usp_profile_weight_column(profile), 1);
+	return add_side(graph, profile, 1, 0);
 }
 
-void usp_graph_init_diff(struct usp_graph *graph, const struct usp_flame_diff *diff)
+struct usp_error *usp_graph_init_diff(struct usp_graph *graph, const struct usp_diff *diff)
 {
-	graph->tree.across_builds = true;
-	add_side(graph, diff->after, diff->after_value, 1);
-	add_side(graph, diff->before, diff->before_value, diff->before_scale);
+	struct usp_error *error = add_side(graph, diff->after, 1, diff->after_step);
+	return error ? error : add_side(graph, diff->before, diff->before_scale, diff->before_step);
 }
 
 void usp_graph_deinit(struct usp_graph *graph)

@@ -11,6 +11,7 @@ struct usp_graph_side {
 	size_t first_leaf; // In the tree's `leaves`.
 	double total; // Scaled.
 	double sample_count; // 0 if the profile does not say.
+	double step; // In a comparison, the scaled weight of one sample, or 0 if that is not known.
 };
 
 struct usp_graph {
@@ -30,12 +31,12 @@ struct usp_language_style {
 // By language, and for USP_LANGUAGE_PROCESS.
 extern const struct usp_language_style usp_language_styles[USP_LANGUAGE_COUNT + 1];
 
-// The caller sets the tree's options in zeroed storage first.
-void usp_graph_init(struct usp_graph *graph, const struct usp_profile *profile);
-void usp_graph_init_diff(struct usp_graph *graph, const struct usp_flame_diff *diff);
+// The caller sets the tree's options in zeroed storage first, and deinitialises after a failure
+// too.
+struct usp_error *usp_graph_init(struct usp_graph *graph, const struct usp_profile *profile);
+struct usp_error *usp_graph_init_diff(struct usp_graph *graph, const struct usp_diff *diff);
 void usp_graph_deinit(struct usp_graph *graph);
 
-// Empty for a profile that has none.
 struct usp_value_type usp_graph_value_type(const struct usp_graph_side *side);
 // A sample's scaled value. A box cannot be narrower than nothing, so a negative one counts as 0.
 double usp_graph_weight(const struct usp_graph_side *side, uint32_t sample);

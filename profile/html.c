@@ -89,11 +89,12 @@ static void write_side(FILE *file, const struct usp_graph *graph, const struct u
 {
 	const struct usp_profile *profile = side->profile;
 	fprintf(file,
-		"{\"metric\":%zu,\"scale\":%.17g,\"startMs\":%" PRId64 ",\"durationNs\":%" PRId64
-		",\"lost\":%" PRIu64 ",\"truncated\":%" PRIu64 ",\"unverified\":%" PRIu64
-		",\"metrics\":[",
-		side->value, side->scale, profile->start_unix_ns / 1000000, profile->duration_ns,
-		profile->counts.lost, profile->counts.truncated, profile->counts.unverified);
+		"{\"metric\":%zu,\"scale\":%.17g,\"step\":%.17g,\"startMs\":%" PRId64
+		",\"durationNs\":%" PRId64 ",\"lost\":%" PRIu64 ",\"truncated\":%" PRIu64
+		",\"unverified\":%" PRIu64 ",\"metrics\":[",
+		side->value, side->scale, side->step, profile->start_unix_ns / 1000000,
+		profile->duration_ns, profile->counts.lost, profile->counts.truncated,
+		profile->counts.unverified);
 	for (size_t i = 0; i < profile->value_types.count; i++) {
 		struct usp_value_type type = profile->value_types.items[i];
 		usp_json_text(file, i ? ",{\"name\":" : "{\"name\":",
@@ -148,16 +149,18 @@ static void write_page(FILE *file, const struct usp_graph *graph)
 struct usp_error *usp_html_write(FILE *file, const struct usp_profile *profile)
 {
 	USP_CLEANUP(usp_graph_deinit) struct usp_graph graph = { .tree.by_line = true };
-	usp_graph_init(&graph, profile);
-	write_page(file, &graph);
-	return NULL;
+	struct usp_error *error = usp_graph_init(&graph, profile);
+	if (!error)
+		write_page(file, &graph);
+	return error;
 }
 
-struct usp_error *usp_html_write_diff(FILE *file, const struct usp_flame_diff *diff)
+struct usp_error *usp_html_write_diff(FILE *file, const struct usp_diff *diff)
 {
 	// Not by line: an edit moves every line below it.
 	USP_CLEANUP(usp_graph_deinit) struct usp_graph graph = {};
-	usp_graph_init_diff(&graph, diff);
-	write_page(file, &graph);
-	return NULL;
+	struct usp_error *error = usp_graph_init_diff(&graph, diff);
+	if (!error)
+		write_page(file, &graph);
+	return error;
 }

@@ -54,12 +54,12 @@ static void note_modules(struct builds *builds, const struct usp_profile *profil
 	}
 }
 
-// In folded stacks, that is the first of several frames.
+// In folded stacks, that is the first frame.
 static const char *program_of(const struct usp_profile *profile,
 			      const struct usp_profile_sample *sample)
 {
 	const char *name = usp_profile_label(profile, sample, "comm");
-	if (name || sample->depth < 2)
+	if (name || !sample->depth)
 		return name;
 	struct usp_location root =
 		usp_profile_location(profile, sample->locations[sample->depth - 1]);
@@ -70,19 +70,28 @@ static const char *program_of(const struct usp_profile *profile,
 static const char *only_program(const struct usp_profile *profile)
 {
 	const char *only = NULL;
+	bool has_caller = false;
 	for (uint32_t id = 0; id < usp_profile_sample_count(profile); id++) {
 		struct usp_profile_sample sample = usp_profile_sample(profile, id);
 		const char *name = program_of(profile, &sample);
 		if (!name || (only && only != name))
 			return NULL;
 		only = name;
+		has_caller |= sample.depth > 1 || usp_profile_label(profile, &sample, "comm");
 	}
-	return only;
+	return has_caller ? only : NULL;
 }
 
 static bool is_hex_to_end(const char *text)
 {
 	return *text && !text[strspn(text, HEX_DIGITS)];
+}
+
+static const char *renamed(const struct builds *builds, const char *name)
+{
+	bool is_old = builds->old_program && builds->new_program &&
+		      strcmp(name, builds->old_program) == 0;
+	return is_old ? builds->new_program : name;
 }
 
 // An offset means the same in both profiles only if the file is known to be the same.
@@ -91,13 +100,16 @@ static void drop_offset(const struct builds *builds, struct usp_buffer *name)
 	const char *text = usp_buffer_text(name), *plus = strrchr(text, '+');
 	if (usp_starts_with(text, "0x") && is_hex_to_end(text + 2)) {
 		name->size = 0;
-		usp_buffer_printf(name, "[unknown]");
+		usp_buffer_printf(name, USP_UNKNOWN);
 	} else if (plus && usp_starts_with(plus, "+0x") && is_hex_to_end(plus + 3)) {
 		size_t size = unversioned_size(text, plus - text);
 		uint32_t index;
-		if (!usp_intern_find(&builds->module_names, text, size, &index) ||
-		    builds->modules.items[index].traits != (IN_BEFORE | IN_AFTER))
-			name->size = size;
+		if (usp_intern_find(&builds->module_names, text, size, &index) &&
+		    builds->modules.items[index].traits == (IN_BEFORE | IN_AFTER))
+			return;
+		USP_CLEANUP(usp_freep) char *module = usp_strndup(text, size);
+		name->size = 0;
+		usp_buffer_printf(name, "%s", renamed(builds, module));
 	}
 }
 
@@ -124,13 +136,6 @@ static void drop_compiler_suffix(struct usp_buffer *name)
 		name->size -= hash_size;
 }
 
-static const char *renamed(const struct builds *builds, const char *name)
-{
-	bool is_old = builds->old_program && builds->new_program &&
-		      strcmp(name, builds->old_program) == 0;
-	return is_old ? builds->new_program : name;
-}
-
 static bool match_function(struct usp_copy *copy, struct usp_function *function)
 {
 	struct side *side = USP_CONTAINER_OF(copy, struct side, copy);
@@ -145,8 +150,7 @@ static bool match_function(struct usp_copy *copy, struct usp_function *function)
 		drop_offset(side->builds, name);
 		drop_compiler_suffix(name);
 	}
-	function->name =
-		usp_profile_add_string(copy->to, renamed(side->builds, usp_buffer_text(name)));
+	function->name = usp_profile_add_string(copy->to, usp_buffer_text(name));
 	function->file = usp_profile_add_string(copy->to, file);
 	function->system_name = function->first_line = 0;
 	return true;
@@ -158,6 +162,22 @@ static void match_location(struct usp_copy *copy, struct usp_location *location)
 	location->mapping = USP_NO_ID;
 	usp_vector_each (line, &copy->lines)
 		line->line = 0;
+}
+
+// Only the root, since a program is often named after one of its functions.
+static void rename_root(struct side *side)
+{
+	struct usp_copy *copy = &side->copy;
+	uint32_t *root = &copy->stack.items[copy->stack.count - 1];
+	struct usp_location location = usp_profile_location(copy->to, *root);
+	struct usp_function function = *usp_profile_function(copy->to, location.lines[0].function);
+	const char *name = usp_profile_string(copy->to, function.name);
+	if (location.line_count > 1 || renamed(side->builds, name) == name)
+		return;
+	function.name = usp_profile_add_string(copy->to, side->builds->new_program);
+	struct usp_line line = { .function = usp_profile_add_function(copy->to, &function) };
+	location.lines = &line;
+	*root = usp_profile_add_location(copy->to, &location);
 }
 
 static struct usp_profile *copy_side(const struct builds *builds, const struct usp_profile *from)
@@ -179,6 +199,8 @@ static struct usp_profile *copy_side(const struct builds *builds, const struct u
 		const char *name = usp_profile_label(from, &sample, "comm");
 		process->value = name ? usp_profile_add_string(to, renamed(builds, name)) : 0;
 		usp_copy_stack(&side.copy, &sample);
+		if (!name && sample.depth)
+			rename_root(&side);
 		usp_copy_add(&side.copy, sample.values);
 	}
 	usp_copy_deinit(&side.copy);

@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "formats.h"
 #include "graph.h"
+#include "profile/rank.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -127,25 +128,20 @@ static void append_amount(struct usp_buffer *text, const struct usp_graph_side *
 	const struct usp_profile *profile = side->profile;
 	struct usp_value_type type = usp_graph_value_type(side);
 	const char *unit = usp_profile_string(profile, type.unit);
-	if (strcmp(unit, "nanoseconds") != 0)
+	char value[USP_VALUE_TEXT_SIZE];
+	usp_buffer_printf(text, "%s", usp_value_text(amount, unit, value));
+	if (amount && !strchr(value, ' '))
 		usp_buffer_printf(
-			text, "%.0f %s", amount,
+			text, " %s",
 			strcmp(unit, "count") != 0 ? unit : usp_profile_string(profile, type.name));
-	else if (amount >= 1e9)
-		usp_buffer_printf(text, "%.2f s", amount / 1e9);
-	else
-		usp_buffer_printf(text, "%.1f ms", amount / 1e6);
 }
 
 // From -1 to 1, and 0 for a change that may be noise.
 static double box_change(const struct usp_graph *graph, const struct box *box)
 {
 	double variance = 0, change = box->weights[0] - box->weights[1];
-	for (size_t i = 0; i < 2; i++) {
-		const struct usp_graph_side *side = &graph->sides[i];
-		if (side->sample_count > 0)
-			variance += box->weights[i] * side->total / side->sample_count;
-	}
+	for (size_t i = 0; i < 2; i++)
+		variance += box->weights[i] * graph->sides[i].step;
 	if (fabs(change) <= USP_NOISE_DEVIATIONS * sqrt(variance))
 		return 0;
 	return change / USP_MAX(box->weights[0], box->weights[1]);
@@ -337,15 +333,17 @@ static void write_graph(FILE *file, const struct usp_graph *graph)
 struct usp_error *usp_svg_write(FILE *file, const struct usp_profile *profile)
 {
 	USP_CLEANUP(usp_graph_deinit) struct usp_graph graph = { .tree.by_process = true };
-	usp_graph_init(&graph, profile);
-	write_graph(file, &graph);
-	return NULL;
+	struct usp_error *error = usp_graph_init(&graph, profile);
+	if (!error)
+		write_graph(file, &graph);
+	return error;
 }
 
-struct usp_error *usp_svg_write_diff(FILE *file, const struct usp_flame_diff *diff)
+struct usp_error *usp_svg_write_diff(FILE *file, const struct usp_diff *diff)
 {
 	USP_CLEANUP(usp_graph_deinit) struct usp_graph graph = {};
-	usp_graph_init_diff(&graph, diff);
-	write_graph(file, &graph);
-	return NULL;
+	struct usp_error *error = usp_graph_init_diff(&graph, diff);
+	if (!error)
+		write_graph(file, &graph);
+	return error;
 }

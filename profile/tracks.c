@@ -123,11 +123,12 @@ static void keep_used_tracks(struct usp_tracks *tracks)
 
 struct usp_error *usp_tracks_init(struct usp_tracks *tracks, const struct usp_profile *profile)
 {
-	usp_graph_init(&tracks->graph, profile);
+	struct usp_error *error = usp_graph_init(&tracks->graph, profile);
+	if (error)
+		return error;
 	tracks->unit = usp_profile_string(profile, usp_graph_value_type(tracks->graph.sides).unit);
 	assign_samples(tracks);
 	drop_common_labels(tracks);
-	struct usp_error *error;
 	if (profile->timeline) {
 		error = usp_timeline_sort(profile->timeline, tracks->sample_tracks,
 					  &tracks->sorted);

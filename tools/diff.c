@@ -83,7 +83,9 @@ static void print_summary(const struct options *options, const struct usp_diff *
 		printf("; BEFORE is scaled by %.3g to compare shares\n", diff->before_scale);
 	else
 		printf(": %+.1f%%%s\n", diff->whole.percent,
-		       diff->whole.significant ? "" : ", which is within sampling noise");
+		       diff->whole.significant || !diff->noise_known
+			       ? ""
+			       : ", which is within sampling noise");
 }
 
 static void print_text(const struct options *options, const struct usp_diff *diff)
@@ -126,7 +128,9 @@ static void print_json(const struct options *options, const struct usp_diff *dif
 	for (size_t i = 0; i < usp_rows_to_show(diff->rows.count, options->top); i++) {
 		const struct usp_diff_row *row = &diff->rows.items[i];
 		printf("%s\n  {", i ? "," : "");
-		usp_print_json_text("name", row->label);
+		usp_print_json_text("name", row->name);
+		printf(", ");
+		usp_print_json_text("file", row->file);
 		printf(", \"language\": \"%s\"", usp_language_names[row->language]);
 		print_json_change("self", &row->self);
 		print_json_change("total", &row->total);
@@ -135,28 +139,21 @@ static void print_json(const struct options *options, const struct usp_diff *dif
 	printf("]}\n");
 }
 
-static struct usp_error *write_svg(FILE *file, const void *flame)
+static struct usp_error *write_svg(FILE *file, const void *diff)
 {
-	return usp_svg_write_diff(file, flame);
+	return usp_svg_write_diff(file, diff);
 }
 
-static struct usp_error *write_html(FILE *file, const void *flame)
+static struct usp_error *write_html(FILE *file, const void *diff)
 {
-	return usp_html_write_diff(file, flame);
+	return usp_html_write_diff(file, diff);
 }
 
 static struct usp_error *write_outputs(const struct options *options, const struct usp_diff *diff)
 {
-	struct usp_flame_diff flame = {
-		.before = diff->before,
-		.after = diff->after,
-		.before_value = usp_profile_weight_column(diff->before),
-		.after_value = usp_profile_weight_column(diff->after),
-		.before_scale = diff->before_scale,
-	};
 	usp_vector_each (path, &options->input.outputs) {
 		struct usp_error *error = usp_file_replace(
-			*path, usp_ends_with(*path, ".svg") ? write_svg : write_html, &flame);
+			*path, usp_ends_with(*path, ".svg") ? write_svg : write_html, diff);
 		if (error)
 			return error;
 	}

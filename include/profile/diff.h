@@ -11,7 +11,8 @@ struct usp_change {
 };
 
 struct usp_diff_row {
-	char *label; // As in struct usp_rank_row.
+	char *label, *name; // These three as in struct usp_rank_row.
+	const char *file;
 	enum usp_language language;
 	struct usp_change self, total;
 	bool is_trunk; // Like main, it only calls and is in nearly every stack, so it says nothing.
@@ -21,6 +22,7 @@ struct usp_diff {
 	// Copies with the same value types, in which one function has one name in both builds.
 	struct usp_profile *before, *after;
 	double before_scale; // 1, or what makes the two sums equal.
+	double before_step, after_step; // The weight of one sample, or 0 if that is not known.
 	double noise_percent; // About the largest change that may not be significant.
 	bool noise_known; // If not, there are no counts of samples, and every change is
 			  // significant.

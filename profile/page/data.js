@@ -92,11 +92,7 @@ export const currentMetric = () => sides[0].metrics[sides[0].metric] || { name: 
 
 // From -1 to 1, and 0 for a change that may be sampling noise.
 export function changeOf(after, before) {
-  let variance = 0;
-  sides.forEach((side, index) => {
-    const count = side.totals[side.countMetric];
-    if (count) variance += (index ? before : after) * side.scale * side.totals[side.metric] / count;
-  });
+  const variance = after * sides[0].step + before * sides[1].step;
   if (Math.abs(after - before) <= noiseDeviations * Math.sqrt(variance)) return 0;
   return (after - before) / Math.max(after, before);
 }

@@ -39,7 +39,7 @@ export function showHeader() {
 
 export function showLegend() {
   const entries = isDiff
-    ? [["More", 1], ["Less", -1], ["Within noise", 0]].map(
+    ? [["More", 1], ["Less", -1], ["Within noise. A width is before plus after.", 0]].map(
       ([name, change]) => [name, changeColour(change)])
     : languages.filter(language => storedLanguages.has(language) && language.id !== "marker")
       .map(language => [language.name, languageColour(language)]);

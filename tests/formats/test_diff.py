@@ -1,6 +1,7 @@
 """`diff`: matching across builds, noise, and the gate."""
 import json
 import random
+import re
 from collections import Counter
 
 import pytest
@@ -16,7 +17,7 @@ def diff(box, *arguments, **options):
 
 def changes(box, *arguments):
     rows = json.loads(diff(box, *arguments, "--json").stdout)["functions"]
-    return {row["name"]: row["self"] for row in rows}
+    return {row["name"] + (f" ({row['file']})" if row["file"] else ""): row["self"] for row in rows}
 
 
 def write_pair(box, before, after):
@@ -136,6 +137,31 @@ def test_matching_across_builds(box, old, new, name):
     found = changes(box, *pair, "--fail-above", 0)
     assert set(found) == {"new", "main", name}
     assert (found[name]["before"], found[name]["after"]) == (5000, 5000)
+
+
+def test_a_function_named_like_the_program_keeps_its_name(box):
+    pair = write_pair(box, *({f"{name};main;fib": 5000, name: 1} for name in ("fib", "fib2")))
+    assert changes(box, *pair, "--fail-above", 0)["fib"]["before"] == 5000
+    for name in "fib", "fib2":
+        Pprof().add("main;fib", 5000, comm=name).save(box.path / name)
+    assert set(changes(box, "fib", "fib2", "--fail-above", 0)) == {"main", "fib"}
+
+
+@pytest.mark.parametrize("stack_count, periods", [(5, [1001001]), (40, range(900000, 1100000))],
+                         ids=["clock", "cycles"])
+def test_folded_counts_that_are_periods(box, stack_count, periods):
+    """stackcollapse-perf adds up the periods of the samples."""
+    generator = random.Random(1)
+
+    def profile(a, b):
+        counts = {"j;a": a, "j;b": b, **{f"j;f{number}": 1 for number in range(stack_count - 2)}}
+        return {stack: sum(generator.choices(periods, k=count)) for stack, count in counts.items()}
+
+    pair = write_pair(box, profile(2000, 2000), profile(2060, 1950))
+    assert "look like periods" in diff(box, *pair, "--fail-above", 1, "-o", "x.svg").stderr
+    assert re.search(r"<title>a \([^<]*within noise", (box.path / "x.svg").read_text())
+    pair = write_pair(box, profile(2000, 2000), profile(2400, 2000))
+    assert "a itself" in diff(box, *pair, "--fail-above", 1, status=REGRESSION).stderr
 
 
 @pytest.mark.parametrize("build_id, names", [("aa11", {"job+0x10", "job+0x20"}), ("bb22", {"job"})])

@@ -21,12 +21,12 @@ def test_boxes_have_their_share_and_lie_under_their_callers(box):
     path = convert(box, SHOP, "out.svg", lost=7)
     boxes = read_boxes(path)
     whole = float(boxes["all (1.00 s, 100.00%)"]["width"])
-    caller = boxes["checkout (shop.py) (500.0 ms, 50.00%)"]
-    callee = boxes["total (shop.py) (400.0 ms, 40.00%)"]
+    caller = boxes["checkout (shop.py) (500 ms, 50.00%)"]
+    callee = boxes["total (shop.py) (400 ms, 40.00%)"]
     assert float(callee["width"]) / whole == pytest.approx(0.4, abs=0.001)
     assert callee["x"] == caller["x"] and float(callee["y"]) > float(caller["y"])
-    assert callee["fill"] != boxes[f"{HOSTILE} (200.0 ms, 20.00%)"]["fill"]
-    assert boxes["[truncated] (100.0 ms, 10.00%)"]["class"] == "marker"
+    assert callee["fill"] != boxes[f"{HOSTILE} (200 ms, 20.00%)"]["fill"]
+    assert boxes["[truncated] (100 ms, 10.00%)"]["class"] == "marker"
     assert "1000 samples, 100 truncated, 50 unverified, 7 lost" in text_of(path)
 
 
@@ -34,7 +34,7 @@ def test_any_name_makes_valid_xml(box):
     names = {"]]><&\"": "]]><&\"", "bell\a\uffff": "bell\ufffd\ufffd", "bad\udcff": "bad\ufffd",
              "名" * 500: "名" * 500}
     boxes = read_boxes(convert(box, [({}, list(names), 1)], "out.svg"))
-    assert list(boxes)[1:] == [f"{shown} (1.0 ms, 100.00%)" for shown in names.values()]
+    assert list(boxes)[1:] == [f"{shown} (1.00 ms, 100.00%)" for shown in names.values()]
 
 
 def test_deepest_stack(box):
@@ -54,4 +54,4 @@ def test_difference(box):
               for title, rect in read_boxes(box.path / "d.svg").items()}
     assert warmth["grows (1.00 s → 2.00 s, +100.0%)"] > 50
     assert warmth["steady (2.00 s → 2.01 s, +0.5%, within noise)"] == 0
-    assert warmth["goes (1.01 s → 0.0 ms, -100.0%)"] < -50
+    assert warmth["goes (1.01 s → 0, -100.0%)"] < -50
