@@ -23,6 +23,10 @@ _unspool() {
 	case $option in
 	-p | --pid) _unspool_offer "$(cd /proc && echo [0-9]*)" "$word" ;;
 	--hold) _unspool_offer 'preempt ptrace none' "$word" ;;
+	--by) _unspool_offer 'function line' "$word" ;;
+	--sort) _unspool_offer 'self total' "$word" ;;
+	--format) _unspool_offer 'pprof folded svg html speedscope firefox' "$word" ;;
+	--language) _unspool_offer 'native kernel jit python ruby lua beam' "$word" ;;
 	--unwind) _unspool_offer 'auto dwarf fp' "$word" ;;
 	*)
 		[[ $word != -* ]] || _unspool_offer "--help $("$1" "${COMP_WORDS[1]}" --help 2>/dev/null |

@@ -18,6 +18,10 @@ else
 	case $option in
 	(-p|--pid) _pids ;;
 	(--hold) compadd preempt ptrace none ;;
+	(--by) compadd function line ;;
+	(--sort) compadd self total ;;
+	(--format) compadd pprof folded svg html speedscope firefox ;;
+	(--language) compadd native kernel jit python ruby lua beam ;;
 	(--unwind) compadd auto dwarf fp ;;
 	(*)
 		if [[ $PREFIX == -* ]]; then

@@ -13,6 +13,9 @@
 #define MIN_TESTED_COUNT 7
 // Shares that are closer than this are taken as equal.
 #define SHARE_TOLERANCE 0.01
+// To show that the machine was slower, this share of the program must have grown this clearly.
+#define MIN_REST_SHARE 0.1
+#define REST_SIGMAS 1.5
 // Folded stacks that all count this much hold periods, as stackcollapse-perf writes, not samples.
 #define MIN_FOLDED_PERIOD 50000
 #define MIN_STACKS_OF_UNEVEN_PERIOD 20
@@ -21,6 +24,13 @@
 enum when {
 	BEFORE,
 	AFTER,
+};
+
+// What BEFORE is scaled to.
+enum basis {
+	AMOUNTS,
+	NET_AMOUNTS, // AFTER's machine.
+	SHARES, // AFTER's sum.
 };
 
 // A function's weight, as the leaf or anywhere, in both profiles.
@@ -36,6 +46,7 @@ struct pairs {
 struct comparison {
 	struct pair whole;
 	double step[2]; // The weight of one sample, or 0 if that is not known.
+	double scales[SHARES + 1]; // By basis.
 	double sigmas_needed;
 };
 
@@ -92,16 +103,11 @@ static double sigmas_needed(size_t test_count)
 	return sigmas;
 }
 
-static double share_scale(const struct comparison *comparison)
-{
-	return comparison->whole.all[AFTER] / comparison->whole.all[BEFORE];
-}
-
 // Compares two weights, each multiplied by its scale.
 static struct usp_change measure(const struct comparison *comparison, const double weights[2],
-				 const double scales[2], bool relative)
+				 const double scales[2], enum basis basis)
 {
-	double common_scale = relative ? share_scale(comparison) : 1;
+	double common_scale = comparison->scales[basis];
 	double before_scale = scales[BEFORE] * common_scale;
 	double all = comparison->whole.all[BEFORE] * common_scale;
 	struct usp_change change = { .before = weights[BEFORE] * before_scale,
@@ -120,7 +126,7 @@ static struct usp_change measure(const struct comparison *comparison, const doub
 	// If nothing changed, both measure this one amount, each with the precision of its rate.
 	double steps = before_step + after_step;
 	double pooled = (change.before * after_step + change.after * before_step) / steps;
-	double variance = pooled * steps * (relative ? 1 - pooled / all : 1);
+	double variance = pooled * steps * (basis == SHARES ? 1 - pooled / all : 1);
 	change.sigmas = variance > 0 ? difference / sqrt(variance) : 0;
 	change.significant = fabs(change.sigmas) >= comparison->sigmas_needed;
 	return change;
@@ -131,15 +137,15 @@ static const double unscaled[2] = { 1, 1 };
 // An unverified sample lacks its interpreted frames, so a change in how many there are moves weight
 // between functions. A real change also shows in the verified samples alone.
 static struct usp_change compare(const struct comparison *comparison, const struct pair *pair,
-				 bool relative)
+				 enum basis basis)
 {
-	struct usp_change change = measure(comparison, pair->all, unscaled, relative);
+	struct usp_change change = measure(comparison, pair->all, unscaled, basis);
 	double before = comparison->whole.verified[BEFORE] / comparison->whole.all[BEFORE];
 	double after = comparison->whole.verified[AFTER] / comparison->whole.all[AFTER];
 	if (before <= 0 || after <= 0 || fabs(after - before) < SHARE_TOLERANCE)
 		return change;
 	struct usp_change verified =
-		measure(comparison, pair->verified, (double[]){ 1 / before, 1 / after }, relative);
+		measure(comparison, pair->verified, (double[]){ 1 / before, 1 / after }, basis);
 	change.significant &= verified.significant && verified.percent * change.percent > 0;
 	return change;
 }
@@ -223,6 +229,47 @@ static size_t count_tests(const struct join *join)
 	return USP_MAX(count, 1);
 }
 
+// Finds the rest of the program beside the function whose share rose most clearly.
+struct suspect {
+	double sigmas;
+	double rest[2];
+};
+
+static void consider_suspect(struct suspect *suspect, const struct comparison *comparison,
+			     const struct pair *pair)
+{
+	const double *whole = comparison->whole.all;
+	double sigmas = measure(comparison, pair->all, unscaled, SHARES).sigmas;
+	if (sigmas > suspect->sigmas && pair->all[BEFORE] <= (1 - MIN_REST_SHARE) * whole[BEFORE])
+		*suspect = (struct suspect){ sigmas,
+					     { whole[BEFORE] - pair->all[BEFORE],
+					       whole[AFTER] - pair->all[AFTER] } };
+}
+
+// A slower machine also slows the code that is not at fault.
+static double find_drift(const struct comparison *comparison, const struct join *join,
+			 double max_percent)
+{
+	struct suspect suspect = { .sigmas = -INFINITY };
+	usp_vector_each (pairs, &join->pairs) {
+		if (pairs->self.count >= MIN_TESTED_COUNT)
+			consider_suspect(&suspect, comparison, &pairs->self);
+		if (pairs->total.count >= MIN_TESTED_COUNT)
+			consider_suspect(&suspect, comparison, &pairs->total);
+	}
+	if (measure(comparison, suspect.rest, unscaled, AMOUNTS).sigmas < REST_SIGMAS)
+		return 1;
+	double drift = fmin(suspect.rest[AFTER] / suspect.rest[BEFORE], comparison->scales[SHARES]);
+	return drift > 1 && 100 * (drift - 1) <= max_percent ? drift : 1;
+}
+
+static bool depends_on_speed(const struct usp_profile *profile)
+{
+	struct usp_value_type type = profile->value_types.items[usp_profile_weight_column(profile)];
+	return usp_ends_with(usp_profile_string(profile, type.unit), "seconds") ||
+	       strcmp(usp_profile_string(profile, type.name), "samples") == 0;
+}
+
 static bool is_trunk(const struct pairs *pairs, const struct pair *whole, enum when when)
 {
 	return !pairs->self.all[when] &&
@@ -237,6 +284,9 @@ static int compare_rows(const void *left, const void *right)
 		order = b->self.significant - a->self.significant;
 	if (!order)
 		order = b->total.significant - a->total.significant;
+	// Every caller of a culprit changes as much as it does, but the culprit's share moves most.
+	if (!order && !a->self.significant && a->total.significant)
+		order = USP_COMPARE(fabs(b->share_sigmas), fabs(a->share_sigmas));
 	if (!order)
 		order = USP_COMPARE(fabs(b->self.percent), fabs(a->self.percent));
 	if (!order)
@@ -244,8 +294,31 @@ static int compare_rows(const void *left, const void *right)
 	return order ? order : strcmp(a->label, b->label);
 }
 
+static void compare_functions(struct usp_diff *diff, struct comparison *comparison,
+			      const struct join *join, enum basis basis, enum basis gate_basis)
+{
+	comparison->sigmas_needed = sigmas_needed(count_tests(join));
+	for (size_t i = 0; i < join->pairs.count; i++) {
+		const struct pairs *pairs = &join->pairs.items[i];
+		struct usp_diff_row *row = &diff->rows.items[i];
+		struct usp_change share = compare(comparison, &pairs->total, SHARES);
+		row->self = compare(comparison, &pairs->self, basis);
+		row->total = compare(comparison, &pairs->total, basis);
+		row->net_self = compare(comparison, &pairs->self, gate_basis);
+		row->net_total = compare(comparison, &pairs->total, gate_basis);
+		row->share_sigmas = share.sigmas;
+		row->is_trunk = is_trunk(pairs, &comparison->whole, BEFORE) &&
+				is_trunk(pairs, &comparison->whole, AFTER);
+		diff->shares_changed |=
+			share.significant || compare(comparison, &pairs->self, SHARES).significant;
+	}
+	if (diff->rows.count)
+		qsort(diff->rows.items, diff->rows.count, sizeof(*diff->rows.items), compare_rows);
+}
+
 struct usp_error *usp_diff_init(struct usp_diff *diff, const struct usp_profile *before,
-				const struct usp_profile *after, bool relative)
+				const struct usp_profile *after,
+				const struct usp_diff_options *options)
 {
 	*diff = (struct usp_diff){ 0 };
 	if (!usp_profile_sample_count(before) || !usp_profile_sample_count(after))
@@ -262,27 +335,23 @@ struct usp_error *usp_diff_init(struct usp_diff *diff, const struct usp_profile 
 	join_profile(&join, diff, &comparison, AFTER);
 	if (comparison.whole.all[BEFORE] <= 0 || comparison.whole.all[AFTER] <= 0)
 		return usp_error_format("the values of one add up to nothing");
-	diff->before_scale = relative ? share_scale(&comparison) : 1;
+	enum basis basis = options->relative ? SHARES : AMOUNTS;
+	enum basis gate_basis = options->relative ? SHARES : NET_AMOUNTS;
+	comparison.scales[AMOUNTS] = diff->drift = 1;
+	comparison.scales[SHARES] = comparison.whole.all[AFTER] / comparison.whole.all[BEFORE];
+	if (!options->relative && depends_on_speed(diff->after))
+		diff->drift = find_drift(&comparison, &join, options->max_drift_percent);
+	comparison.scales[NET_AMOUNTS] = diff->drift;
+	diff->before_scale = comparison.scales[basis];
 	double steps = comparison.step[BEFORE] * diff->before_scale + comparison.step[AFTER];
 	diff->noise_percent =
 		100 * comparison.sigmas_needed * sqrt(steps / comparison.whole.all[AFTER]);
 	diff->noise_known = comparison.step[BEFORE] && comparison.step[AFTER];
 	diff->before_step = comparison.step[BEFORE];
 	diff->after_step = comparison.step[AFTER];
-	diff->whole = measure(&comparison, comparison.whole.all, unscaled, relative);
-
-	comparison.sigmas_needed = sigmas_needed(count_tests(&join));
-	for (size_t i = 0; i < join.pairs.count; i++) {
-		const struct pairs *pairs = &join.pairs.items[i];
-		diff->rows.items[i].self = compare(&comparison, &pairs->self, relative);
-		diff->rows.items[i].total = compare(&comparison, &pairs->total, relative);
-		diff->rows.items[i].is_trunk = is_trunk(pairs, &comparison.whole, BEFORE) &&
-					       is_trunk(pairs, &comparison.whole, AFTER);
-		diff->shares_changed |= compare(&comparison, &pairs->self, true).significant ||
-					compare(&comparison, &pairs->total, true).significant;
-	}
-	if (diff->rows.count)
-		qsort(diff->rows.items, diff->rows.count, sizeof(*diff->rows.items), compare_rows);
+	diff->whole = measure(&comparison, comparison.whole.all, unscaled, basis);
+	diff->net_whole = measure(&comparison, comparison.whole.all, unscaled, gate_basis);
+	compare_functions(diff, &comparison, &join, basis, gate_basis);
 	return NULL;
 }
 
@@ -305,20 +374,20 @@ static void consider(struct usp_regression *worst, const struct usp_diff_row *ro
 		*worst = (struct usp_regression){ row, change };
 }
 
-bool usp_diff_find_regression(const struct usp_diff *diff, double percent,
+bool usp_diff_find_regression(const struct usp_diff *diff, double percent, bool net,
 			      struct usp_regression *ret)
 {
 	*ret = (struct usp_regression){ 0 };
 	usp_vector_each (row, &diff->rows)
-		consider(ret, row, &row->self, percent);
+		consider(ret, row, net ? &row->net_self : &row->self, percent);
 	if (!ret->change)
-		consider(ret, NULL, &diff->whole, percent);
+		consider(ret, NULL, net ? &diff->net_whole : &diff->whole, percent);
 	if (ret->change)
 		return true;
 	usp_vector_each (row, &diff->rows) {
 		// A new caller of old code, as after a renaming, is no regression by its total.
 		if (row->total.before)
-			consider(ret, row, &row->total, percent);
+			consider(ret, row, net ? &row->net_total : &row->total, percent);
 	}
 	return ret->change;
 }

@@ -113,6 +113,33 @@ static void drop_offset(const struct builds *builds, struct usp_buffer *name)
 	}
 }
 
+// What follows the prefix, a number and the suffix; or NULL if the text does not start so.
+static const char *after_number(const char *text, const char *prefix, const char *suffix)
+{
+	if (!usp_starts_with(text, prefix))
+		return NULL;
+	const char *start = text + strlen(prefix),
+		   *end = start + strspn(start, HEX_DIGITS "ABCDEFx");
+	return end > start && usp_starts_with(end, suffix) ? end + strlen(suffix) : NULL;
+}
+
+// py-spy writes "0x7f0012 (libz.so.1)", "thread (12): worker" and "process 12:COMMAND".
+static void drop_numbers_of_run(struct usp_buffer *name)
+{
+	const char *text = usp_buffer_text(name), *rest;
+	USP_CLEANUP(usp_freep) char *kept = NULL;
+	if ((rest = after_number(text, "0x", " (")) && usp_ends_with(rest, ")"))
+		kept = usp_strndup(rest, unversioned_size(rest, strlen(rest) - 1));
+	else if ((rest = after_number(text, "thread (", ")")))
+		kept = usp_format("thread%s", rest);
+	else if ((rest = after_number(text, "process ", ":")))
+		kept = usp_format("process %s", rest);
+	else
+		return;
+	name->size = 0;
+	usp_buffer_printf(name, "%s", kept);
+}
+
 // Compilers name the pieces and variants of a function after it, and number them anew each time.
 static void drop_compiler_suffix(struct usp_buffer *name)
 {
@@ -148,6 +175,7 @@ static bool match_function(struct usp_copy *copy, struct usp_function *function)
 		file = usp_basename(usp_profile_string(copy->to, function->file));
 	} else {
 		drop_offset(side->builds, name);
+		drop_numbers_of_run(name);
 		drop_compiler_suffix(name);
 	}
 	function->name = usp_profile_add_string(copy->to, usp_buffer_text(name));

@@ -11,6 +11,7 @@
 
 enum {
 	OPTION_FAIL_ABOVE = USP_INPUT_OPTIONS_END,
+	OPTION_DRIFT,
 	OPTION_JSON,
 	OPTION_RELATIVE,
 };
@@ -18,12 +19,14 @@ enum {
 enum {
 	EXIT_REGRESSION = 3,
 	DEFAULT_TOP = 20,
+	DEFAULT_DRIFT_PERCENT = 75,
 	MAX_PERCENT = 1000000,
 };
 
 struct options {
 	struct usp_input_options input;
-	bool json, relative, has_top, has_limit;
+	struct usp_diff_options diff;
+	bool json, has_top, has_limit;
 	size_t top;
 	double limit_percent;
 };
@@ -31,6 +34,13 @@ struct options {
 static void options_deinit(struct options *options)
 {
 	usp_input_options_deinit(&options->input);
+}
+
+static double parse_percent(const char *option)
+{
+	if (usp_ends_with(optarg, "%"))
+		optarg[strlen(optarg) - 1] = '\0';
+	return usp_parse_number(&usp_command_diff, option, optarg, 0, MAX_PERCENT);
 }
 
 static void take_option(struct options *options, int option)
@@ -48,17 +58,17 @@ static void take_option(struct options *options, int option)
 		options->has_top = true;
 		break;
 	case OPTION_FAIL_ABOVE:
-		if (usp_ends_with(optarg, "%"))
-			optarg[strlen(optarg) - 1] = '\0';
-		options->limit_percent =
-			usp_parse_number(command, "--fail-above", optarg, 0, MAX_PERCENT);
+		options->limit_percent = parse_percent("--fail-above");
 		options->has_limit = true;
+		break;
+	case OPTION_DRIFT:
+		options->diff.max_drift_percent = parse_percent("--drift");
 		break;
 	case OPTION_JSON:
 		options->json = true;
 		break;
 	case OPTION_RELATIVE:
-		options->relative = true;
+		options->diff.relative = true;
 		break;
 	default:
 		usp_input_take_option(command, &options->input, option);
@@ -79,7 +89,7 @@ static void print_summary(const struct options *options, const struct usp_diff *
 	usp_print_styled(NULL, "%s: %s before, %s after", usp_weight_name(diff->after),
 			 usp_value_text(diff->whole.before / diff->before_scale, unit, before),
 			 usp_value_text(diff->whole.after, unit, after));
-	if (options->relative)
+	if (options->diff.relative)
 		printf("; BEFORE is scaled by %.3g to compare shares\n", diff->before_scale);
 	else
 		printf(": %+.1f%%%s\n", diff->whole.percent,
@@ -122,7 +132,8 @@ static void print_json(const struct options *options, const struct usp_diff *dif
 	usp_print_json_type(diff->after);
 	printf(", \"before_scale\": %.15g", diff->before_scale);
 	if (options->has_limit)
-		printf(", \"regression\": %s", failed ? "true" : "false");
+		printf(", \"regression\": %s, \"drift_percent\": %.4f", failed ? "true" : "false",
+		       100 * (diff->drift - 1));
 	print_json_change("whole", &diff->whole);
 	printf(", \"functions\": [");
 	for (size_t i = 0; i < usp_rows_to_show(diff->rows.count, options->top); i++) {
@@ -164,21 +175,30 @@ static void explain_regression(const struct options *options, const struct usp_d
 			       struct usp_regression regression)
 {
 	const struct usp_diff_row *row = regression.row;
-	const char *part = !row				     ? ""
-			   : regression.change == &row->self ? " itself"
-							     : " with its calls";
+	const char *part = !row					 ? ""
+			   : regression.change == &row->net_self ? " itself"
+								 : " with its calls";
 	usp_notice("regression: %s%s grew by %.1f%% of BEFORE, which is above %g%%",
 		   row ? row->label : "the whole profile", part, regression.change->percent,
 		   options->limit_percent);
-	if (!options->relative && !diff->shares_changed)
+	if (diff->drift > 1)
+		usp_notice(
+			"that is beyond a slowdown of %.1f%% that the rest of the program shares",
+			100 * (diff->drift - 1));
+	if (!options->diff.relative && !diff->shares_changed)
 		usp_notice(
 			"no function's share changed; if the runs differ in length or in the speed of "
 			"the machine, use --relative");
 }
 
-// A gate that passes for lack of samples must not look like one that found nothing.
-static void explain_weak_gate(const struct options *options, const struct usp_diff *diff)
+// A gate that passes for lack of evidence must not look like one that found nothing.
+static void explain_pass(const struct options *options, const struct usp_diff *diff)
 {
+	struct usp_regression excused;
+	if (usp_diff_find_regression(diff, options->limit_percent, false, &excused))
+		usp_notice(
+			"the gate passes only because a slowdown of %.1f%% throughout the program is put down to the machine; --drift 0 counts it",
+			100 * (diff->drift - 1));
 	if (options->limit_percent && diff->noise_percent > options->limit_percent)
 		usp_notice(
 			"with so few samples, a change of up to %.1f%% can pass as noise: record for "
@@ -190,7 +210,7 @@ static int show(const struct options *options, const struct usp_diff *diff)
 {
 	struct usp_regression regression;
 	bool failed = options->has_limit &&
-		      usp_diff_find_regression(diff, options->limit_percent, &regression);
+		      usp_diff_find_regression(diff, options->limit_percent, true, &regression);
 	if (options->json)
 		print_json(options, diff, failed);
 	else if (!options->input.outputs.count)
@@ -203,8 +223,8 @@ static int show(const struct options *options, const struct usp_diff *diff)
 			"the profiles do not count their samples, so no change is put down to noise");
 	if (failed)
 		explain_regression(options, diff, regression);
-	else
-		explain_weak_gate(options, diff);
+	else if (options->has_limit)
+		explain_pass(options, diff);
 	return failed ? EXIT_REGRESSION : 0;
 }
 
@@ -221,9 +241,9 @@ static struct usp_error *load(const struct options *options, char **operands, st
 	if ((error = usp_input_load(&options->input, &operands[0], 1, &before, &before_count)) ||
 	    (error = usp_input_load(&options->input, &operands[1], 1, &after, &after_count)))
 		return error;
-	if ((error = usp_diff_init(ret, before, after, options->relative)))
+	if ((error = usp_diff_init(ret, before, after, &options->diff)))
 		return usp_error_wrap(error, "cannot compare %s with %s", operands[0], operands[1]);
-	if (before_count != after_count && !options->relative)
+	if (before_count != after_count && !options->diff.relative)
 		usp_notice(
 			"BEFORE is the sum of %zu profiles and AFTER of %zu; --relative compares shares",
 			before_count, after_count);
@@ -232,7 +252,9 @@ static struct usp_error *load(const struct options *options, char **operands, st
 
 static int run(int argc, char **argv)
 {
-	USP_CLEANUP(options_deinit) struct options options = { .input.filter.keeps_listed = true };
+	USP_CLEANUP(options_deinit)
+	struct options options = { .input.filter.keeps_listed = true,
+				   .diff.max_drift_percent = DEFAULT_DRIFT_PERCENT };
 	*usp_vector_add(&options.input.filter.label_keys) = "comm";
 	for (int option; (option = usp_next_option(&usp_command_diff, argc, argv)) != -1;)
 		take_option(&options, option);
@@ -263,6 +285,8 @@ const struct usp_command usp_command_diff = {
 		"      --relative          compare shares, for runs of unequal length or speed\n"
 		"      --fail-above PERCENT\n"
 		"                          exit with 3 if a function, or the whole, grew by more\n"
+		"      --drift PERCENT     the gate puts a slowdown of the whole program, up to this,\n"
+		"                          down to the machine (default: 75; 0 on a quiet machine)\n"
 		"\n" USP_INPUT_HELP "\n"
 		"Exit status: 0 no regression, 1 an error, 2 wrong usage, 3 a regression.\n"
 		"\n"
@@ -276,6 +300,7 @@ const struct usp_command usp_command_diff = {
 			{ "output", required_argument, NULL, 'o' },
 			{ "json", no_argument, NULL, OPTION_JSON },
 			{ "top", required_argument, NULL, 'n' },
+			{ "drift", required_argument, NULL, OPTION_DRIFT },
 			{ "relative", no_argument, NULL, OPTION_RELATIVE },
 			{ "fail-above", required_argument, NULL, OPTION_FAIL_ABOVE },
 			USP_INPUT_LONG_OPTIONS,

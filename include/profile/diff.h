@@ -15,6 +15,8 @@ struct usp_diff_row {
 	const char *file;
 	enum usp_language language;
 	struct usp_change self, total;
+	struct usp_change net_self, net_total; // Beyond the diff's `drift`.
+	double share_sigmas; // Of the change in its total's share.
 	bool is_trunk; // Like main, it only calls and is in nearly every stack, so it says nothing.
 };
 
@@ -27,13 +29,20 @@ struct usp_diff {
 	bool noise_known; // If not, there are no counts of samples, and every change is
 			  // significant.
 	bool shares_changed; // Whether any function's share of its profile changed significantly.
-	struct usp_change whole;
+	double drift; // The factor by which AFTER's machine seems slower, or 1.
+	struct usp_change whole, net_whole;
 	USP_VECTOR(struct usp_diff_row) rows; // The significant first, and the trunk last.
 };
 
-// With `relative`, it compares shares and not amounts. Call usp_diff_deinit after a failure too.
+struct usp_diff_options {
+	bool relative; // Compares shares and not amounts.
+	double max_drift_percent; // A larger slowdown of everything is not put down to the machine.
+};
+
+// Call usp_diff_deinit after a failure too.
 struct usp_error *usp_diff_init(struct usp_diff *diff, const struct usp_profile *before,
-				const struct usp_profile *after, bool relative);
+				const struct usp_profile *after,
+				const struct usp_diff_options *options);
 void usp_diff_deinit(struct usp_diff *diff);
 
 struct usp_regression {
@@ -43,5 +52,6 @@ struct usp_regression {
 
 // Whether anything grew significantly, and by more than `percent` of all of BEFORE. The result is
 // the most telling such change: the largest in self, else the whole, else the largest in total.
-bool usp_diff_find_regression(const struct usp_diff *diff, double percent,
+// With `net`, it looks at the changes beyond the drift.
+bool usp_diff_find_regression(const struct usp_diff *diff, double percent, bool net,
 			      struct usp_regression *ret);

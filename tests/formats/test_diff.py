@@ -73,7 +73,14 @@ SPREAD = {f"job;main;step;f{number}": 50 for number in range(100)}
     ({"j;a": 50, "j;b": 50}, {"j;a": 60, "j;b": 50}, "5", None),
     ({"j;a": 5000}, {"j;a": 5000, "j;new": 500}, "5", "new itself"),
     ({"j;a": 5000, "j;b": 5000}, {"j;a": 6000, "j;b": 4000}, "5", "a itself"),
-    (SPREAD, dict.fromkeys(SPREAD, 55), "5", "the whole profile grew by 10.0%"),
+    (SPREAD, dict.fromkeys(SPREAD, 55), "5 --drift 0", "the whole profile grew by 10.0%"),
+    (SPREAD, dict.fromkeys(SPREAD, 80), "5", None),
+    (SPREAD, dict.fromkeys(SPREAD, 80), "5 --drift 50%", "the whole profile grew by 60.0%"),
+    ({"j;a": 5000, "j;b": 5000}, {"j;a": 7800, "j;b": 6500}, "5", "a itself grew by 10.0%"),
+    ({"j;a": 9000, "j;b": 1000}, {"j;a": 10000, "j;b": 1000}, "5", "a itself grew by 10.0%"),
+    ({"j;a": 10000}, {"j;a": 11000}, "5", "a itself grew by 10.0%"),
+    ({"j;a": 8000, "j;b": 2000}, {"j;a": 4000, "j;b": 2000}, "5", None),
+    ({**SPREAD, "job;b": 5000}, {**dict.fromkeys(SPREAD, 60), "job;b": 5000}, "5", "the whole"),
     (SPREAD, dict.fromkeys(SPREAD, 100), "1 --relative", None),
     ({**SPREAD, "job;b": 5000}, {**dict.fromkeys(SPREAD, 60), "job;b": 4000}, "5", "its calls"),
     ({"j;a": 5000, "j;b": 5000}, {"j;a": 3000, "j;b": 2000}, "5 --relative", "a itself"),
@@ -96,8 +103,27 @@ def test_the_gate_says_what_it_cannot_tell(box):
     assert "can pass as noise" in diff(box, *pair, "--fail-above", 5).stderr
     pair = write_pair(box, {"j;a": 5000, "j;b": 1000}, {"j;a": 10000, "j;b": 2000})
     assert "use --relative" in diff(box, *pair, "--fail-above", 5, status=REGRESSION).stderr
+    pair = write_pair(box, {"j;a": 5000, "j;b": 1000}, {"j;a": 6000, "j;b": 1200})
+    done = diff(box, *pair, "--fail-above", 5, "--json")
+    assert "a slowdown of 20.0% throughout" in done.stderr
+    assert json.loads(done.stdout)["drift_percent"] == 20
     (box.path / "none.folded").touch()
     assert "no samples" in diff(box, "before", "none.folded", "--fail-above", 5, status=1).stderr
+
+
+def test_only_time_is_put_down_to_the_machine(box):
+    for name, count in ("before", 5000), ("after", 6000):
+        profile = Pprof([("samples", "count"), ("page-faults", "count")])
+        profile.add("a", count).add("b", count).save(box.path / name)
+    diff(box, "before", "after", "--fail-above", 5, status=REGRESSION)
+
+
+def test_a_culprit_that_only_calls_comes_before_its_callers(box):
+    def profile(count):
+        leaves = {f"job;main;step;f{number}": count for number in range(100)}
+        return {**leaves, "job;main;other": 5000, "job;main": 50 + count, "job;exit": 500}
+
+    assert list(changes(box, *write_pair(box, profile(20), profile(30))))[0] == "step"
 
 
 def test_noise_alone_is_rarely_significant(box):
@@ -131,6 +157,9 @@ def test_different_rates_compare_by_time_with_the_noise_of_the_lower(box):
     ("libz.so.1.2.11+0x5a40", "libz.so.1.2.13+0x6b00", "libz.so"),
     ("old+0x1100", "new+0x1230", "new"),
     ("0x7f0012", "0x7e9934", "[unknown]"),
+    ("0x7f0012 (libz.so.1.2.11)", "0x7e9934 (libz.so.1.2.13)", "libz.so"),
+    ("thread (12): worker", "thread (0x7F34): worker", "thread: worker"),
+    ('process 12:"python3 a.py"', 'process 34:"python3 a.py"', 'process "python3 a.py"'),
 ])
 def test_matching_across_builds(box, old, new, name):
     pair = write_pair(box, {f"old;main;{old}": 5000}, {f"new;main;{new}": 5000})

@@ -1,5 +1,5 @@
 // What the targets for pprof and folded stacks share: whatever is read must also merge, compare,
-// and survive being stored.
+// be written in every format, and survive being stored.
 #pragma once
 
 #include "../unit/check.h"
@@ -36,9 +36,13 @@ static inline void fuzz_profile_input(const void *data, size_t size)
 	CHECK_OK(usp_merge_add(&merge, profile));
 	usp_error_destroy(usp_merge_add(&merge, profile));
 	USP_CLEANUP(usp_diff_deinit) struct usp_diff diff;
-	usp_error_destroy(usp_diff_init(&diff, profile, merge.profile, size % 2));
+	struct usp_diff_options options = { .relative = size % 2, .max_drift_percent = 100 };
+	usp_error_destroy(usp_diff_init(&diff, profile, merge.profile, &options));
 
-	free(fuzz_write(USP_FORMAT_FOLDED, profile, &size));
+	for (enum usp_format format = 0; format < USP_FORMAT_COUNT; format++) {
+		if (format != USP_FORMAT_PPROF)
+			free(fuzz_write(format, profile, &size));
+	}
 	USP_CLEANUP(usp_freep) char *stored = fuzz_write(USP_FORMAT_PPROF, profile, &size);
 	USP_CLEANUP(usp_profile_destroyp) struct usp_profile *copy = NULL;
 	CHECK_OK(fuzz_read(stored, size, &copy));
