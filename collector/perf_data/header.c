@@ -170,7 +170,8 @@ static void take_feature(struct usp_perf_header *header, uint64_t feature, struc
 	}
 }
 
-static struct usp_perf_event *event_with_id(const struct usp_perf_header *header, uint64_t id)
+struct usp_perf_event *usp_perf_header_event_with_id(const struct usp_perf_header *header,
+						     uint64_t id)
 {
 	const struct usp_map_entry *entry = usp_map_find(&header->event_indexes, id);
 	return entry ? &header->events.items[entry->number] : NULL;
@@ -193,7 +194,7 @@ void usp_perf_header_take(struct usp_perf_header *header, struct usp_perf_record
 		break;
 	case USP_PERF_RECORD_EVENT_UPDATE:
 		if (usp_cursor_u64(cur, &kind) && kind == EVENT_UPDATE_NAME &&
-		    usp_cursor_u64(cur, &id) && (event = event_with_id(header, id)))
+		    usp_cursor_u64(cur, &id) && (event = usp_perf_header_event_with_id(header, id)))
 			replace_text(&event->name, *cur);
 		break;
 	case USP_PERF_RECORD_FEATURE:
@@ -313,7 +314,7 @@ struct usp_perf_event *usp_perf_header_event(const struct usp_perf_header *heade
 	// The records that perf makes up, for what was there before it started, have the id 0.
 	if (header->events.count <= 1 || !find_id(&first->attr, record, &id) || !id)
 		return first;
-	return event_with_id(header, id);
+	return usp_perf_header_event_with_id(header, id);
 }
 
 const struct usp_build_id *usp_perf_header_build_id(const struct usp_perf_header *header,

@@ -42,6 +42,8 @@ void usp_perf_header_take(struct usp_perf_header *header, struct usp_perf_record
 // The event of one of the kernel's records, or NULL if that cannot be told.
 struct usp_perf_event *usp_perf_header_event(const struct usp_perf_header *header,
 					     const struct usp_perf_record *record);
-// NULL if there is none.
+// NULL if there is none, here and below.
+struct usp_perf_event *usp_perf_header_event_with_id(const struct usp_perf_header *header,
+						     uint64_t id);
 const struct usp_build_id *usp_perf_header_build_id(const struct usp_perf_header *header,
 						    const char *path);

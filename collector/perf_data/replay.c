@@ -77,6 +77,7 @@ void usp_replay_deinit(struct usp_replay *replay)
 	usp_chain_judge_deinit(&replay->judge);
 	usp_symbolizer_destroy(replay->symbolizer);
 	usp_tracker_destroy(replay->tracker);
+	usp_perf_counters_deinit(&replay->counters);
 	usp_perf_origin_deinit(&replay->origin);
 	usp_perf_header_deinit(&replay->header);
 	free(replay->value_name);
@@ -123,20 +124,20 @@ static void choose_stack(struct usp_sample *draft, const struct usp_record *reco
 }
 
 static void keep_sample(struct usp_replay *replay, const struct usp_perf_event *event,
-			struct usp_record *record)
+			struct usp_record *record, uint64_t weight)
 {
 	const struct usp_arch *arch = usp_perf_event_arch(&replay->header, event);
-	if (!arch && usp_cursor_left(&record->sample.stack) && event->sample_count == 1)
+	if (!arch && usp_cursor_left(&record->sample.stack) && !replay->has_foreign_stacks) {
+		replay->has_foreign_stacks = true;
 		usp_notice("%s: only stacks from x86_64 and arm64 can be unwound", replay->name);
+	}
 	if (!arch)
 		record->sample.abi = PERF_SAMPLE_REGS_ABI_NONE;
 	struct usp_sample draft;
 	usp_sample_from_record(record, arch, event->attr.sample_regs_user, &draft);
 	if (arch == &usp_arch_arm64)
 		take_link_register(event, record, &draft.regs);
-	if (!(event->attr.sample_type & PERF_SAMPLE_PERIOD))
-		draft.weight = replay->settings.period ?: 1;
-	draft.weight = USP_MIN(draft.weight, MAX_WEIGHT);
+	draft.weight = USP_MIN(weight, MAX_WEIGHT);
 	choose_stack(&draft, record);
 	draft.kernel_chain = move_kernel_chain(replay, draft.kernel_chain);
 	struct usp_sample *sample = usp_sample_create(&draft);
@@ -170,8 +171,32 @@ static void take_mmap(struct usp_replay *replay, struct usp_record *record)
 	}
 }
 
+static void take_sample(struct usp_replay *replay, struct usp_perf_event *event,
+			const struct usp_perf_record *raw, struct usp_record *record)
+{
+	if (!usp_perf_counters_start(&replay->counters, &event->attr, raw, record->tid)) {
+		event->sample_count++;
+		if (event->is_chosen)
+			keep_sample(replay, event, record,
+				    event->attr.sample_type & PERF_SAMPLE_PERIOD
+					    ? record->sample.period
+					    : replay->settings.period ?: 1);
+		return;
+	}
+	uint64_t weight = 0;
+	for (uint64_t id, count; usp_perf_counters_next(&replay->counters, &id, &count);) {
+		struct usp_perf_event *member = usp_perf_header_event_with_id(&replay->header, id);
+		if (member)
+			member->sample_count++;
+		if (member && member->is_chosen)
+			weight = count;
+	}
+	if (weight)
+		keep_sample(replay, event, record, weight);
+}
+
 static void take_parsed(struct usp_replay *replay, struct usp_perf_event *event,
-			struct usp_record *record)
+			const struct usp_perf_record *raw, struct usp_record *record)
 {
 	// Where some records have no time, the file's order is the best there is.
 	if (!record->time_ns || !(event->attr.sample_type & PERF_SAMPLE_TIME))
@@ -179,9 +204,7 @@ static void take_parsed(struct usp_replay *replay, struct usp_perf_event *event,
 	replay->last_time_ns = record->time_ns;
 	switch (record->type) {
 	case PERF_RECORD_SAMPLE:
-		event->sample_count++;
-		if (event->is_chosen)
-			keep_sample(replay, event, record);
+		take_sample(replay, event, raw, record);
 		break;
 	case PERF_RECORD_MMAP:
 	case PERF_RECORD_MMAP2:
@@ -224,7 +247,7 @@ struct usp_error *usp_replay_take(struct usp_replay *replay, const struct usp_pe
 	struct usp_perf_event *event = usp_perf_header_event(&replay->header, record);
 	struct usp_record parsed;
 	if (event && usp_record_parse(&event->attr, record->bytes, &parsed))
-		take_parsed(replay, event, &parsed);
+		take_parsed(replay, event, record, &parsed);
 	else
 		replay->malformed_count++;
 	return NULL;

@@ -5,6 +5,7 @@
 #include "../tracker.h"
 #include "chain.h"
 #include "collector/perf_data.h"
+#include "counters.h"
 #include "origin.h"
 #include "rounds.h"
 
@@ -27,7 +28,9 @@ struct usp_replay {
 	struct usp_symbolizer *symbolizer;
 	struct usp_chain_judge judge;
 	struct usp_rounds rounds;
+	struct usp_perf_counters counters;
 	USP_VECTOR(uint64_t) kernel_chain;
+	bool has_foreign_stacks;
 	uint64_t lost_records, lost_samples, next_trim_ns;
 };
 

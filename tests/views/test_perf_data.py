@@ -158,6 +158,18 @@ def test_each_event_can_be_chosen(module_box, recordings):
     assert "no event 'cycles', only cpu-clock:u, task-clock:u" in done.stderr
 
 
+def test_members_of_a_group_that_its_leader_samples(module_box, phases):
+    flags = ["-e", "{cpu-clock,task-clock,page-faults}:Su", "--no-inherit"]
+    path = perf_record(module_box, "leader.data", flags, phases, 200)
+    script = module_box.run("perf", "script", "-F", "period,event", "-fi", path).stdout
+    for event in ("cpu-clock", "task-clock", "page-faults"):
+        counts = [int(count) for count, name in map(str.split, script.splitlines())
+                  if name.startswith(event)]
+        table = json.loads(module_box.run(module_box.unspool, "report", path, "-e", event,
+                                          "--json").stdout)
+        assert (table["samples"], table["total"]) == (len(counts), sum(counts)) and counts
+
+
 def test_timeline(module_box, recordings):
     path = recordings("slices")
     module_box.run(module_box.unspool, "report", path, "-o", "out.firefox.json")
