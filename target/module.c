@@ -207,11 +207,10 @@ Elf *usp_module_open_elf(const struct usp_module *module)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	pthread_once(&once, start_libelf);
-	const struct usp_module_file *file = usp_module_file(module);
-	if ((file->sections_damaged && !is_preserved(usp_module_state(module))) ||
-	    !usp_module_intact(module))
+	// A file can change and keep its size, its time and its build id.
+	if (!usp_module_intact(module) || !usp_module_sections_are_sound(module))
 		return NULL;
-	return elf_begin(file->fd, ELF_C_READ, NULL);
+	return elf_begin(usp_module_file(module)->fd, ELF_C_READ, NULL);
 }
 
 size_t usp_module_read(const struct usp_module *module, uint64_t elf_vaddr, void *buffer,

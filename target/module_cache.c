@@ -3,11 +3,16 @@
 #include "base/hash.h"
 #include "base/map.h"
 
+#include <fcntl.h>
+
+#define ANY_OWNER ((uid_t)-1)
+
 struct entry {
 	struct entry *next; // With the same hash.
 	char *reported_path;
 	struct usp_build_id build_id;
 	uint64_t device, inode; // Both 0 if there is a build id.
+	uid_t owner; // ANY_OWNER in the first entry of its kind.
 	struct usp_module *module; // NULL for a file that holds a JIT's code.
 	pid_t missed_pid; // The last process through which the file could not be reached, or 0.
 	bool used; // Since the last trim.
@@ -76,7 +81,8 @@ static char *plain_path(const char *reported)
 
 // The name is part of the key: a copy under another name is shown under that name.
 static struct entry *entry_for(struct usp_module_cache *cache,
-			       const struct usp_mapping_report *report, bool *is_new_ret)
+			       const struct usp_mapping_report *report, uid_t owner,
+			       bool *is_new_ret)
 {
 	const struct usp_build_id *id = &report->build_id;
 	uint64_t device =
@@ -87,7 +93,7 @@ static struct entry *entry_for(struct usp_module_cache *cache,
 	struct usp_map_entry *bucket = usp_map_put(&cache->entries, hash);
 	struct entry *entry = bucket->pointer;
 	while (entry && !(entry->device == device && entry->inode == inode &&
-			  usp_build_id_equal(&entry->build_id, id) &&
+			  entry->owner == owner && usp_build_id_equal(&entry->build_id, id) &&
 			  strcmp(entry->reported_path, report->path) == 0))
 		entry = entry->next;
 	*is_new_ret = !entry;
@@ -99,6 +105,7 @@ static struct entry *entry_for(struct usp_module_cache *cache,
 			.build_id = *id,
 			.device = device,
 			.inode = inode,
+			.owner = owner,
 		};
 		bucket->pointer = entry;
 	}
@@ -162,6 +169,26 @@ static void fill(struct usp_module_cache *cache, struct entry *entry,
 	entry->missed_pid = 0;
 }
 
+// Anyone can give a file another's build id and, in a namespace of their own, its path. So where
+// several users are profiled, a user's file does not stand for that of another.
+static bool has_other_owner(const struct usp_module_cache *cache, const struct entry *entry,
+			    const struct usp_mapping_report *report, uid_t *owner_ret)
+{
+	uid_t owner = entry->module ? usp_module_file(entry->module)->owner : 0;
+	if (cache->search.offline || !entry->build_id.size || !owner || owner == geteuid())
+		return false;
+	USP_CLEANUP(usp_closep)
+	int root_fd = usp_foreign_root_open(report->tid ? report->tid : report->pid);
+	USP_CLEANUP(usp_closep)
+	int path_fd = usp_path_locate(root_fd < 0 ? AT_FDCWD : root_fd, entry->module->path,
+				      USP_LINKS_REFUSED);
+	struct stat status;
+	if (path_fd < 0 || fstat(path_fd, &status) != 0)
+		return false;
+	*owner_ret = status.st_uid;
+	return status.st_uid != owner;
+}
+
 struct usp_mapping usp_module_cache_resolve(struct usp_module_cache *cache,
 					    const struct usp_mapping_report *report)
 {
@@ -173,7 +200,10 @@ struct usp_mapping usp_module_cache_resolve(struct usp_module_cache *cache,
 	if (report->path[0] == '[')
 		key.inode = report->start <= UINT32_MAX;
 	bool is_new;
-	struct entry *entry = entry_for(cache, &key, &is_new);
+	struct entry *entry = entry_for(cache, &key, ANY_OWNER, &is_new);
+	uid_t owner;
+	if (has_other_owner(cache, entry, report, &owner))
+		entry = entry_for(cache, &key, owner, &is_new);
 	if (is_new || is_out_of_date(cache, entry, report))
 		fill(cache, entry, report);
 	entry->used = true;

@@ -182,6 +182,15 @@ static bool sections_are_damaged(const struct usp_module_state *state, const Elf
 	       !lies_in_file(&state->file, names.sh_offset, names.sh_size);
 }
 
+bool usp_module_sections_are_sound(const struct usp_module *module)
+{
+	const struct usp_module_state *state = usp_module_state(module);
+	Elf64_Ehdr header;
+	return read_header(state->file.fd, &header) &&
+	       (header.e_ident[EI_CLASS] == ELFCLASS32) == module->is_32_bit &&
+	       !sections_are_damaged(state, &header);
+}
+
 bool usp_elf_file_drop_sections(int fd)
 {
 	Elf64_Ehdr header;

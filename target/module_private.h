@@ -50,6 +50,8 @@ void usp_module_preserve(struct usp_module *module);
 
 // module_elf.c
 
+// Whether libelf may see the section headers as they are now.
+bool usp_module_sections_are_sound(const struct usp_module *module);
 // Takes the section headers out of the header of a 64-bit ELF file.
 bool usp_elf_file_drop_sections(int fd);
 // Fills in what the headers say. Leaves the module unreadable if they are damaged.

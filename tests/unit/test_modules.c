@@ -9,8 +9,10 @@
 #include <dirent.h>
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <signal.h>
 #include <sys/sendfile.h>
 #include <sys/sysmacros.h>
+#include <sys/wait.h>
 
 static char folder[] = "/tmp/unspool-modules-XXXXXX";
 
@@ -102,6 +104,54 @@ static void test_identity_must_match(const char *path)
 	unlink(path);
 }
 
+// A process whose root is our folder has a stranger's file where we have ours.
+static void test_a_users_file_does_not_stand_for_anothers(const char *path)
+{
+	enum { STRANGER = 65534 };
+	USP_CLEANUP(usp_freep) char *outer = usp_format("%s/tmp", folder);
+	USP_CLEANUP(usp_freep) char *inner = usp_format("%s%s", folder, folder);
+	USP_CLEANUP(usp_freep) char *fake = usp_format("%s%s", folder, path);
+	CHECK(mkdir(outer, 0700) == 0 && mkdir(inner, 0700) == 0);
+	copy_self(fake);
+	CHECK(chown(fake, STRANGER, STRANGER) == 0);
+	struct usp_mapping_report ours = copy_self(path);
+	struct usp_module *self;
+	CHECK_OK(usp_module_open(path, &self));
+	ours.build_id = self->build_id;
+	usp_module_unref(self);
+	struct usp_mapping_report theirs = ours;
+	ours.pid = getpid();
+	theirs.pid = fork();
+	if (!theirs.pid)
+		_exit(chroot(folder) || raise(SIGSTOP));
+	int status;
+	CHECK(waitpid(theirs.pid, &status, WUNTRACED) == theirs.pid && WIFSTOPPED(status));
+
+	struct usp_module_cache *cache = usp_module_cache_create(&(struct usp_module_search){ 0 });
+	const struct usp_module *first = usp_module_cache_resolve(cache, &theirs).module;
+	const struct usp_module *second = usp_module_cache_resolve(cache, &ours).module;
+	bool are_kept = usp_module_cache_resolve(cache, &theirs).module == first &&
+			usp_module_cache_resolve(cache, &ours).module == second;
+	CHECK(kill(theirs.pid, SIGKILL) == 0 && wait(NULL) == theirs.pid && are_kept);
+	CHECK_EQ(usp_module_file(first)->owner, STRANGER);
+	CHECK_EQ(usp_module_file(second)->owner, 0);
+	usp_module_cache_destroy(cache);
+	CHECK(!unlink(path) && !unlink(fake) && !rmdir(inner) && !rmdir(outer));
+}
+
+static void test_headers_damaged_later_never_reach_libelf(const char *path)
+{
+	struct usp_module *module;
+	copy_self(path);
+	CHECK_OK(usp_module_open(path, &module));
+	USP_CLEANUP(usp_closep) int fd = open(path, O_WRONLY);
+	const uint16_t count = 0; // It says that the real one is in the first section header.
+	CHECK(pwrite(fd, &count, sizeof(count), offsetof(Elf64_Ehdr, e_shnum)) == sizeof(count));
+	CHECK(usp_module_intact(module) && !usp_module_open_elf(module));
+	usp_module_unref(module);
+	unlink(path);
+}
+
 static size_t count_descriptors(void)
 {
 	DIR *descriptors = opendir("/proc/self/fd");
@@ -160,6 +210,9 @@ int main(void)
 	USP_CLEANUP(usp_freep) char *path = usp_format("%s/copy", folder);
 	test_exports_agree_with_the_loader();
 	test_identity_must_match(path);
+	if (!geteuid())
+		test_a_users_file_does_not_stand_for_anothers(path);
+	test_headers_damaged_later_never_reach_libelf(path);
 	test_trim_closes_what_is_not_held(path);
 	test_kernel_symbols(path);
 	return rmdir(folder) != 0;
