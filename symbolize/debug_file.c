@@ -15,6 +15,7 @@
 
 enum {
 	CHUNK_SIZE = 128 << 10,
+	SUPPLEMENT_NAME_OFFSET = 3,
 };
 
 // Who can put a file in a place.
@@ -30,6 +31,8 @@ struct hunt {
 	struct usp_build_id build_id;
 	bool has_checksum;
 	uint32_t checksum;
+	usp_debug_file_test *test; // If set, it alone decides.
+	void *context;
 	struct usp_module *found;
 	struct usp_module *symbols_only;
 };
@@ -56,17 +59,61 @@ static bool has_checksum(const struct usp_module *file, uint32_t wanted)
 	return checksum == wanted;
 }
 
+// Every kind of link has a file's name, which in .debug_sup follows a version and a flag.
+// Leaves `rest` after it.
+static const char *read_link(const struct usp_module *file, const char *section_name,
+			     size_t name_offset, struct usp_buffer *link, struct usp_cursor *rest)
+{
+	USP_CLEANUP(usp_elf_endp) Elf *elf = usp_module_open_elf(file);
+	Elf64_Shdr header;
+	const char *name;
+	if (!usp_elf_section(elf, section_name, &header) ||
+	    !usp_section_append(file, &header, PATH_MAX, link))
+		return NULL;
+	*rest = usp_cursor_of(link->data, link->size);
+	return usp_cursor_skip(rest, name_offset) && usp_cursor_text(rest, &name) ? name : NULL;
+}
+
+static bool read_id(struct usp_cursor *cur, uint64_t size, struct usp_build_id *ret)
+{
+	if (size > USP_BUILD_ID_MAX || !usp_cursor_copy(cur, ret->bytes, size))
+		return false;
+	ret->size = size;
+	return true;
+}
+
+// DWARF 5's form of .gnu_debugaltlink (section 7.3.6). The shared file has one too, without a name.
+static const char *read_supplement_link(const struct usp_module *file, struct usp_buffer *link,
+					struct usp_build_id *id_ret)
+{
+	struct usp_cursor rest;
+	uint64_t size;
+	const char *name = read_link(file, ".debug_sup", SUPPLEMENT_NAME_OFFSET, link, &rest);
+	return name && usp_cursor_uleb(&rest, &size) && read_id(&rest, size, id_ret) ? name : NULL;
+}
+
+static struct usp_build_id id_of(const struct usp_module *file)
+{
+	USP_CLEANUP(usp_buffer_deinit) struct usp_buffer link = { 0 };
+	struct usp_build_id id = { 0 };
+	const char *name = file->build_id.size ? NULL : read_supplement_link(file, &link, &id);
+	return name && !*name ? id : file->build_id;
+}
+
 static bool is_same_build(const struct hunt *hunt, const struct usp_module *file)
 {
-	if (hunt->build_id.size && file->build_id.size)
-		return usp_build_id_equal(&hunt->build_id, &file->build_id);
+	struct usp_build_id id = id_of(file);
+	if (hunt->build_id.size && id.size)
+		return usp_build_id_equal(&hunt->build_id, &id);
 	return hunt->has_checksum && has_checksum(file, hunt->checksum);
 }
 
 static bool consider(struct hunt *hunt, int fd, const char *path)
 {
 	USP_CLEANUP(usp_module_unrefp) struct usp_module *file = usp_module_adopt(fd, path);
-	if (!file->readable)
+	if (file->readable && hunt->test)
+		hunt->found = hunt->test(hunt->context, file) ? usp_module_ref(file) : NULL;
+	else if (!file->readable)
 		usp_notice("ignoring debug file %s: it is not a sound ELF file", path);
 	else if (!is_same_build(hunt, file))
 		usp_notice("ignoring debug file %s: it is of another build than %s", path,
@@ -166,27 +213,14 @@ static bool try_name_in_dirs(struct hunt *hunt, const char *name, const char *su
 	       try_system(hunt, mirrored);
 }
 
-// Both kinds of link start with a file's name. Leaves `rest` after it.
-static const char *read_link(const struct usp_module *file, const char *section_name,
-			     struct usp_buffer *link, struct usp_cursor *rest)
-{
-	USP_CLEANUP(usp_elf_endp) Elf *elf = usp_module_open_elf(file);
-	Elf64_Shdr header;
-	const char *name;
-	if (!usp_elf_section(elf, section_name, &header) ||
-	    !usp_section_append(file, &header, PATH_MAX, link))
-		return NULL;
-	*rest = usp_cursor_of(link->data, link->size);
-	return usp_cursor_text(rest, &name) && *name ? name : NULL;
-}
-
 static bool try_debug_link(struct hunt *hunt)
 {
 	USP_CLEANUP(usp_buffer_deinit) struct usp_buffer link = { 0 };
 	USP_CLEANUP(usp_freep) char *folder = folder_of(hunt->module->path);
 	struct usp_cursor rest;
-	const char *name = read_link(hunt->module, ".gnu_debuglink", &link, &rest);
-	if (!name || strchr(name, '/') || !usp_cursor_skip(&rest, -(strlen(name) + 1) % 4) ||
+	const char *name = read_link(hunt->module, ".gnu_debuglink", 0, &link, &rest);
+	if (!name || !*name || strchr(name, '/') ||
+	    !usp_cursor_skip(&rest, -(strlen(name) + 1) % 4) ||
 	    !usp_cursor_u32(&rest, &hunt->checksum))
 		return false;
 	hunt->has_checksum = true;
@@ -221,20 +255,28 @@ struct usp_module *usp_debug_file_find(const struct usp_debug_dirs *dirs,
 	return hunt.found;
 }
 
+static bool try_absolute_path(struct hunt *hunt, const char *path)
+{
+	int root_fd = usp_module_file(hunt->module)->root_fd;
+	return (root_fd >= 0 && try_path(hunt, KEEPER_TARGET_SYSTEM, root_fd, "%s", path)) ||
+	       try_path(hunt, KEEPER_TARGET, AT_FDCWD, "%s", path);
+}
+
 static bool try_shared_path(struct hunt *hunt, const struct usp_module *file, const char *path)
 {
 	if (usp_starts_with(path, SYSTEM_DEBUG_DIR "/")) {
 		path += strlen(SYSTEM_DEBUG_DIR);
 		return try_user_dirs(hunt, path) || try_system(hunt, path);
 	}
+	if (path[0] == '/')
+		return try_absolute_path(hunt, path);
 	// A relative path starts from where the file really is, not from a link to it.
 	USP_CLEANUP(usp_freep) char *real_path = realpath(file->path, NULL);
 	USP_CLEANUP(usp_freep) char *folder = folder_of(real_path ? real_path : file->path);
-	USP_CLEANUP(usp_freep) char *whole = usp_format("%s%s", path[0] == '/' ? "" : folder, path);
 	int root_fd = usp_module_file(hunt->module)->root_fd;
-	return (root_fd >= 0 && try_path(hunt, KEEPER_TARGET_SYSTEM, root_fd, "%s", whole)) ||
-	       (path[0] == '/' ? try_path(hunt, KEEPER_TARGET, AT_FDCWD, "%s", path)
-			       : try_beside_module(hunt, folder, "", path));
+	return (root_fd >= 0 &&
+		try_path(hunt, KEEPER_TARGET_SYSTEM, root_fd, "%s%s", folder, path)) ||
+	       try_beside_module(hunt, folder, "", path);
 }
 
 struct usp_module *usp_debug_file_find_shared(const struct usp_debug_dirs *dirs,
@@ -244,14 +286,35 @@ struct usp_module *usp_debug_file_find_shared(const struct usp_debug_dirs *dirs,
 	struct hunt hunt = { .dirs = dirs, .module = module };
 	USP_CLEANUP(usp_buffer_deinit) struct usp_buffer link = { 0 };
 	struct usp_cursor rest;
-	const char *path = read_link(file, ".gnu_debugaltlink", &link, &rest);
-	if (!path || usp_cursor_left(&rest) > USP_BUILD_ID_MAX)
+	const char *path = read_link(file, ".gnu_debugaltlink", 0, &link, &rest);
+	if (path)
+		read_id(&rest, usp_cursor_left(&rest), &hunt.build_id);
+	else if (!link.size)
+		path = read_supplement_link(file, &link, &hunt.build_id);
+	if (!path || !*path)
 		return NULL;
-	hunt.build_id.size = usp_cursor_left(&rest);
-	usp_cursor_copy(&rest, hunt.build_id.bytes, hunt.build_id.size);
 	if (!try_build_id(&hunt) && !try_shared_path(&hunt, file, path) &&
 	    !try_name_in_dirs(&hunt, usp_basename(path), "") && !try_debuginfod(&hunt))
-		usp_module_complain(module, "the file that its .gnu_debugaltlink names is missing");
+		usp_module_complain(module, "the file of DWARF that it shares is missing");
 	usp_module_unref(hunt.symbols_only);
+	return hunt.found;
+}
+
+struct usp_module *usp_debug_file_find_part(const struct usp_debug_dirs *dirs,
+					    const struct usp_module *module, const char *folder,
+					    const char *name, usp_debug_file_test *test,
+					    void *context)
+{
+	struct hunt hunt = { .dirs = dirs, .module = module, .test = test, .context = context };
+	USP_CLEANUP(usp_freep) char *module_folder = folder_of(module->path);
+	USP_CLEANUP(usp_freep)
+	char *path = folder && name[0] != '/'
+			     ? usp_format("%.*s/%.*s", PATH_MAX, folder, PATH_MAX, name)
+			     : usp_strndup(name, PATH_MAX);
+	const char *file_name = usp_basename(path);
+	if (!(path[0] == '/' ? try_absolute_path(&hunt, path)
+			     : try_beside_module(&hunt, module_folder, "", path)) &&
+	    (file_name == path || !try_beside_module(&hunt, module_folder, "", file_name)))
+		try_name_in_dirs(&hunt, file_name, "");
 	return hunt.found;
 }

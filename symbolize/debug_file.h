@@ -17,3 +17,12 @@ struct usp_module *usp_debug_file_find(const struct usp_debug_dirs *dirs,
 struct usp_module *usp_debug_file_find_shared(const struct usp_debug_dirs *dirs,
 					      const struct usp_module *module,
 					      const struct usp_module *file);
+
+typedef bool usp_debug_file_test(void *context, const struct usp_module *file);
+
+// A reference to a .dwo or .dwp file that passes the test, or NULL. A relative name starts from
+// `folder`, where the unit was compiled, unless that is NULL.
+struct usp_module *usp_debug_file_find_part(const struct usp_debug_dirs *dirs,
+					    const struct usp_module *module, const char *folder,
+					    const char *name, usp_debug_file_test *test,
+					    void *context);

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 
+#include <pthread.h>
 #include <setjmp.h>
 #include <signal.h>
 
@@ -9,7 +10,9 @@
 #include <libiberty/demangle.h>
 
 enum {
-	MAX_MANGLED_SIZE = 8192, // libiberty takes about 250 bytes of stack for each.
+	MAX_MANGLED_SIZE = 8192,
+	STACK_PER_BYTE = 320, // libiberty takes about 250.
+	SIZE_FOR_ANY_STACK = 256,
 	MAX_TEXT_SIZE = 4096,
 	TIME_LIMIT_MS = 50,
 	MAX_TIMEOUTS = 20,
@@ -28,6 +31,7 @@ static _Thread_local sigjmp_buf *way_out;
 
 void usp_demangler_deinit(struct usp_demangler *demangler)
 {
+	usp_buffer_deinit(&demangler->last);
 	usp_buffer_deinit(&demangler->mangled);
 	usp_buffer_deinit(&demangler->text);
 }
@@ -93,10 +97,43 @@ static bool may_spin_silently(const char *name)
 	return strstr(name, "Dp") || strstr(name, "sp") || strstr(name, "sZ") || strstr(name, "sP");
 }
 
+// Under `ulimit -s unlimited`, which batch jobs often set, a thread gets only 2 MiB.
+static bool fits_the_stack(size_t name_size)
+{
+	static _Thread_local void *stack_limit;
+	if (name_size <= SIZE_FOR_ANY_STACK)
+		return true;
+	pthread_attr_t attributes;
+	size_t size;
+	if (!stack_limit && pthread_getattr_np(pthread_self(), &attributes) == 0) {
+		pthread_attr_getstack(&attributes, &stack_limit, &size);
+		pthread_attr_destroy(&attributes);
+	}
+	return name_size <= MAX_MANGLED_SIZE &&
+	       name_size * STACK_PER_BYTE <
+		       (uintptr_t)__builtin_frame_address(0) - (uintptr_t)stack_limit;
+}
+
+// "__physics_MOD_step" is physics::step, as its inlined copies are called. Fortran's own names are
+// in lower case.
+static bool demangle_fortran(const char *name, struct usp_buffer *text)
+{
+	static const char joint[] = "_MOD_", letters[] = "abcdefghijklmnopqrstuvwxyz0123456789_.";
+	if (!usp_starts_with(name, "__") || name[2] < 'a' || name[2] > 'z')
+		return false;
+	const char *module = name + 2, *end = module + strspn(module, letters) - 1;
+	if (!usp_starts_with(end, joint) || strlen(name) >= MAX_TEXT_SIZE)
+		return false;
+	usp_buffer_printf(text, "%.*s::%s", (int)(end - module), module, end + strlen(joint));
+	return true;
+}
+
 static bool demangle(struct usp_demangler *demangler, const char *name)
 {
 	struct usp_buffer *text = &demangler->text;
-	if (!usp_is_mangled(name) || demangler->mangled.size > MAX_MANGLED_SIZE)
+	if (!usp_is_mangled(name))
+		return demangle_fortran(name, text);
+	if (!fits_the_stack(demangler->mangled.size))
 		return false;
 	// The callback must not be interrupted inside realloc.
 	usp_buffer_extend(text, MAX_TEXT_SIZE);
@@ -133,10 +170,15 @@ static size_t length_of_stem(const char *name, size_t size)
 const char *usp_demangle(struct usp_demangler *demangler, const char *name)
 {
 	struct usp_buffer *mangled = &demangler->mangled, *text = &demangler->text;
-	size_t size = 0;
-	while (size <= MAX_MANGLED_SIZE && name[size] && (!size || name[size] != '@'))
-		size++;
-	mangled->size = text->size = 0;
+	// The addresses of one function come in a row.
+	if (demangler->last.size && strcmp(name, usp_buffer_text(&demangler->last)) == 0)
+		return usp_buffer_text(text);
+	size_t size = strnlen(name, MAX_MANGLED_SIZE + 1);
+	demangler->last.size = mangled->size = text->size = 0;
+	usp_buffer_append(&demangler->last, name, size);
+	const char *version = size ? memchr(name + 1, '@', size - 1) : NULL;
+	if (version)
+		size = version - name;
 	usp_buffer_append(mangled, name, length_of_stem(name, size));
 	if (!demangle(demangler, usp_buffer_text(mangled))) {
 		text->size = 0;

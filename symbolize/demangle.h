@@ -5,7 +5,7 @@
 
 // Zeroed storage is a fresh one. Belongs to one thread.
 struct usp_demangler {
-	struct usp_buffer mangled, text;
+	struct usp_buffer last, mangled, text; // `text` is the spelling of `last`.
 	unsigned timeouts;
 };
 
@@ -15,6 +15,7 @@ static inline bool usp_is_mangled(const char *name)
 }
 
 void usp_demangler_deinit(struct usp_demangler *demangler);
-// Demangles C++ and Rust, without parameters or hashes, and drops the symbol version and what a
-// compiler adds to the names of its copies of a function. The result lasts until the next call.
+// Demangles C++, Rust and gfortran's modules, without parameters or hashes, and drops the symbol
+// version and what a compiler adds to the names of its copies of a function. The result lasts until
+// the next call.
 const char *usp_demangle(struct usp_demangler *demangler, const char *name);

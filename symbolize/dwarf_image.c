@@ -1,7 +1,5 @@
 #include "dwarf_image.h"
 
-#include "section.h"
-
 #include <gelf.h>
 #include <pthread.h>
 #include <signal.h>
@@ -13,18 +11,14 @@ enum {
 	MAX_NAME_SIZE = 24,
 };
 
-static const char *const section_names[] = {
-	"debug_info", "debug_abbrev", "debug_line",	"debug_line_str", "debug_str",
-	"debug_addr", "debug_ranges", "debug_rnglists", "debug_aranges",  "debug_str_offsets",
-};
+enum { SECTION_COUNT = USP_DWARF_SECTION_COUNT };
 
-enum {
-	SECTION_INFO,
-	SECTION_ABBREV,
-	SECTION_LINES,
-	SECTION_LINE_STRINGS,
-	SECTION_STRINGS,
-	SECTION_COUNT = USP_COUNT(section_names),
+static const char *const section_names[SECTION_COUNT] = {
+	[USP_DWARF_INFO] = "info",	   [USP_DWARF_ABBREV] = "abbrev",
+	[USP_DWARF_STR] = "str",	   [USP_DWARF_STR_OFFSETS] = "str_offsets",
+	[USP_DWARF_RNGLISTS] = "rnglists", [USP_DWARF_LINE] = "line",
+	[USP_DWARF_LINE_STR] = "line_str", [USP_DWARF_ADDR] = "addr",
+	[USP_DWARF_RANGES] = "ranges",	   [USP_DWARF_ARANGES] = "aranges",
 };
 
 struct image_head {
@@ -78,89 +72,22 @@ bool usp_dwarf_image_guard_end(void)
 	return !page_was_lost;
 }
 
-// A section that is absent is empty.
-static bool find_section(const struct usp_module *file, Elf *elf, const char *name,
-			 struct usp_section *ret)
+static void spell_name(const struct usp_dwarf_source *source, size_t index, bool is_zdebug,
+		       char ret[MAX_NAME_SIZE])
+{
+	snprintf(ret, MAX_NAME_SIZE, ".%sdebug_%s%s", is_zdebug ? "z" : "", section_names[index],
+		 source->is_split ? ".dwo" : "");
+}
+
+static bool describe_section(struct usp_dwarf_source *source, Elf *elf, size_t index)
 {
 	GElf_Shdr header;
-	*ret = (struct usp_section){ 0 };
 	for (int is_zdebug = 0; is_zdebug < 2; is_zdebug++) {
-		char full_name[MAX_NAME_SIZE];
-		snprintf(full_name, sizeof(full_name), is_zdebug ? ".z%s" : ".%s", name);
-		if (usp_elf_section(elf, full_name, &header))
-			return usp_section_describe(file, &header, is_zdebug, ret);
-	}
-	return true;
-}
-
-// libdw checks an abbreviation only when it first meets it, so those must not change under it.
-static bool is_mapped(const struct usp_section *sections, size_t index)
-{
-	return index != SECTION_ABBREV && sections[index].compression == USP_COMPRESSION_NONE &&
-	       sections[index].size >= MIN_MAPPED_SIZE;
-}
-
-static void lay_out(struct usp_dwarf_image *image, const struct usp_section *sections,
-		    uint16_t machine, struct image_head *head)
-{
-	head->file = (Elf64_Ehdr){
-		.e_ident = { ELFMAG0, ELFMAG1, ELFMAG2, ELFMAG3, ELFCLASS64, ELFDATA2LSB,
-			     EV_CURRENT },
-		.e_type = ET_DYN,
-		.e_machine = machine,
-		.e_version = EV_CURRENT,
-		.e_shoff = offsetof(struct image_head, none),
-		.e_ehsize = sizeof(Elf64_Ehdr),
-		.e_shentsize = sizeof(Elf64_Shdr),
-		.e_shnum = 2 + SECTION_COUNT,
-		.e_shstrndx = 1,
-	};
-	head->names = (Elf64_Shdr){ .sh_type = SHT_STRTAB,
-				    .sh_offset = offsetof(struct image_head, name_text),
-				    .sh_size = sizeof(head->name_text) };
-	image->size = page_size;
-	for (size_t i = 0; i < SECTION_COUNT; i++) {
-		snprintf(head->name_text[1 + i], MAX_NAME_SIZE, ".%s", section_names[i]);
-		uint64_t offset = image->size + sections[i].file_off % page_size;
-		head->sections[i] = (Elf64_Shdr){ .sh_name = (1 + i) * MAX_NAME_SIZE,
-						  .sh_type = SHT_PROGBITS,
-						  .sh_offset = offset,
-						  .sh_size = sections[i].size };
-		// A page of zeros after each ends any string that the file leaves open.
-		image->size = ((offset + sections[i].size) / page_size + 2) * page_size;
-		image->copied_size += is_mapped(sections, i) ? 0 : sections[i].size;
-	}
-}
-
-static struct usp_cursor contents(const struct usp_dwarf_image *image, const Elf64_Shdr *section)
-{
-	return usp_cursor_of(image->bytes + section->sh_offset, section->sh_size);
-}
-
-static bool fill(struct usp_dwarf_image *image, const struct usp_module *file,
-		 const struct usp_section *sections)
-{
-	struct image_head head = { 0 };
-	lay_out(image, sections, file->machine, &head);
-	if (image->copied_size > MAX_COPIED_SIZE)
-		return false;
-	void *bytes = mmap(NULL, image->size, PROT_READ | PROT_WRITE,
-			   MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-	if (bytes == MAP_FAILED)
-		return false;
-	image->bytes = memcpy(bytes, &head, sizeof(head));
-	image->lines = contents(image, &head.sections[SECTION_LINES]);
-	image->line_strings = contents(image, &head.sections[SECTION_LINE_STRINGS]);
-	image->strings = contents(image, &head.sections[SECTION_STRINGS]);
-	for (size_t i = 0; i < SECTION_COUNT; i++) {
-		uint8_t *start = image->bytes + head.sections[i].sh_offset;
-		size_t lead = sections[i].file_off % page_size;
-		if (is_mapped(sections, i)
-			    ? mmap(start - lead, lead + sections[i].size, PROT_READ,
-				   MAP_PRIVATE | MAP_FIXED, usp_module_file(file)->fd,
-				   sections[i].file_off - lead) == MAP_FAILED
-			    : !usp_section_read(file, &sections[i], start))
-			return false;
+		char name[MAX_NAME_SIZE];
+		spell_name(source, index, is_zdebug, name);
+		if (usp_elf_section(elf, name, &header))
+			return usp_section_describe(source->file, &header, is_zdebug,
+						    &source->sections[index]);
 	}
 	return true;
 }
@@ -175,16 +102,93 @@ static uint64_t first_code_elf_vaddr(Elf *elf)
 	return first;
 }
 
-bool usp_dwarf_image_init(struct usp_dwarf_image *image, const struct usp_module *file)
+bool usp_dwarf_source_describe(const struct usp_module *file, bool is_split,
+			       struct usp_dwarf_source *ret)
 {
-	*image = (struct usp_dwarf_image){ 0 };
 	USP_CLEANUP(usp_elf_endp) Elf *elf = usp_module_open_elf(file);
-	struct usp_section sections[SECTION_COUNT];
+	*ret = (struct usp_dwarf_source){ .file = file,
+					  .is_split = is_split,
+					  .first_code_elf_vaddr = first_code_elf_vaddr(elf) };
 	bool sound = elf && !file->is_32_bit;
-	for (size_t i = 0; i < SECTION_COUNT && sound; i++)
-		sound = find_section(file, elf, section_names[i], &sections[i]);
-	if (sound && fill(image, file, sections)) {
-		image->first_code_elf_vaddr = first_code_elf_vaddr(elf);
+	for (size_t i = 0; i < (is_split ? USP_DWARF_LINE : SECTION_COUNT) && sound; i++)
+		sound = describe_section(ret, elf, i);
+	return sound;
+}
+
+// libdw checks an abbreviation only when it first meets it, so those must not change under it.
+static bool is_mapped(const struct usp_dwarf_source *source, size_t index)
+{
+	const struct usp_section *section = &source->sections[index];
+	return !source->copy_all && index != USP_DWARF_ABBREV &&
+	       section->compression == USP_COMPRESSION_NONE && section->size >= MIN_MAPPED_SIZE;
+}
+
+static void lay_out(struct usp_dwarf_image *image, const struct usp_dwarf_source *source,
+		    struct image_head *head)
+{
+	const struct usp_section *sections = source->sections;
+	head->file = (Elf64_Ehdr){
+		.e_ident = { ELFMAG0, ELFMAG1, ELFMAG2, ELFMAG3, ELFCLASS64, ELFDATA2LSB,
+			     EV_CURRENT },
+		.e_type = ET_DYN,
+		.e_machine = source->file->machine,
+		.e_version = EV_CURRENT,
+		.e_shoff = offsetof(struct image_head, none),
+		.e_ehsize = sizeof(Elf64_Ehdr),
+		.e_shentsize = sizeof(Elf64_Shdr),
+		.e_shnum = 2 + SECTION_COUNT,
+		.e_shstrndx = 1,
+	};
+	head->names = (Elf64_Shdr){ .sh_type = SHT_STRTAB,
+				    .sh_offset = offsetof(struct image_head, name_text),
+				    .sh_size = sizeof(head->name_text) };
+	image->size = page_size;
+	for (size_t i = 0; i < SECTION_COUNT; i++) {
+		spell_name(source, i, false, head->name_text[1 + i]);
+		uint64_t offset = image->size + sections[i].file_off % page_size;
+		head->sections[i] = (Elf64_Shdr){ .sh_name = (1 + i) * MAX_NAME_SIZE,
+						  .sh_type = SHT_PROGBITS,
+						  .sh_offset = offset,
+						  .sh_size = sections[i].size };
+		// libdw refuses a file of strings alone, which dwz makes if no entries are alike.
+		if (i == USP_DWARF_LINE && !sections[i].size && !sections[USP_DWARF_INFO].size)
+			head->sections[i].sh_size = 1;
+		// A page of zeros after each ends any string that the file leaves open.
+		image->size = ((offset + sections[i].size) / page_size + 2) * page_size;
+		image->copied_size += is_mapped(source, i) ? 0 : sections[i].size;
+	}
+}
+
+static bool fill(struct usp_dwarf_image *image, const struct usp_dwarf_source *source)
+{
+	struct image_head head = { 0 };
+	lay_out(image, source, &head);
+	if (image->copied_size > MAX_COPIED_SIZE)
+		return false;
+	void *bytes = mmap(NULL, image->size, PROT_READ | PROT_WRITE,
+			   MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+	if (bytes == MAP_FAILED)
+		return false;
+	image->bytes = memcpy(bytes, &head, sizeof(head));
+	for (size_t i = 0; i < SECTION_COUNT; i++) {
+		const struct usp_section *section = &source->sections[i];
+		uint8_t *start = image->bytes + head.sections[i].sh_offset;
+		size_t lead = section->file_off % page_size;
+		image->sections[i] = usp_cursor_of(start, section->size);
+		if (is_mapped(source, i)
+			    ? mmap(start - lead, lead + section->size, PROT_READ,
+				   MAP_PRIVATE | MAP_FIXED, usp_module_file(source->file)->fd,
+				   section->file_off - lead) == MAP_FAILED
+			    : !usp_section_read(source->file, section, start))
+			return false;
+	}
+	return true;
+}
+
+bool usp_dwarf_image_init(struct usp_dwarf_image *image, const struct usp_dwarf_source *source)
+{
+	*image = (struct usp_dwarf_image){ .first_code_elf_vaddr = source->first_code_elf_vaddr };
+	if (fill(image, source)) {
 		image->elf = elf_memory((char *)image->bytes, image->size);
 		image->dwarf = image->elf ? dwarf_begin_elf(image->elf, DWARF_C_READ, NULL) : NULL;
 	}

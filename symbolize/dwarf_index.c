@@ -5,49 +5,78 @@
 enum {
 	MAX_RANGES = 16 << 20,
 	MAX_LOOK_BACK = 64,
-	// Of entries and ranges, for one unit and for one address. Entries can share children and
-	// lists, so the size of a file bounds neither.
-	UNIT_BUDGET = 50 << 20,
-	ADDRESS_BUDGET = 1 << 20,
-};
-
-struct walk {
-	uint64_t first_code_elf_vaddr;
-	long budget;
+	// And one for each byte. A real entry takes ten or so, and is read at most twice.
+	FIXED_BUDGET = 1 << 20,
 };
 
 struct unit {
+	const struct usp_dwarf_split *split; // Or NULL.
 	struct usp_dwarf_ranges functions;
-	struct usp_line_table *lines;
+	const struct usp_line_table *lines;
 };
+
+static void widen_budget(struct usp_dwarf_index *index, const struct usp_dwarf_image *image)
+{
+	for (size_t i = 0; i < USP_DWARF_SECTION_COUNT; i++)
+		if (i != USP_DWARF_STR)
+			index->budget += (int64_t)usp_cursor_left(&image->sections[i]);
+}
+
+void usp_dwarf_index_init(struct usp_dwarf_index *index, const struct usp_dwarf_image *image,
+			  const struct usp_debug_dirs *dirs, const struct usp_module *module)
+{
+	*index = (struct usp_dwarf_index){
+		.image = image,
+		.splits = { .dirs = dirs, .module = module, .skeletons = image },
+		.budget = FIXED_BUDGET,
+	};
+	widen_budget(index, image);
+}
 
 void usp_dwarf_index_deinit(struct usp_dwarf_index *index)
 {
 	usp_map_each (entry, &index->units_hit) {
 		struct unit *unit = entry->pointer;
 		free(unit->functions.items);
-		usp_line_table_destroy(unit->lines);
 		free(unit);
 	}
+	usp_map_each (entry, &index->inlined_calls) {
+		struct usp_dwarf_ranges *calls = entry->pointer;
+		free(calls->items);
+		free(calls);
+	}
+	usp_map_each (entry, &index->line_tables)
+		usp_line_table_destroy(entry->pointer);
 	usp_map_deinit(&index->units_hit);
+	usp_map_deinit(&index->inlined_calls);
+	usp_map_deinit(&index->line_tables);
+	usp_dwarf_splits_deinit(&index->splits);
 	free(index->units.items);
 }
 
-static void add_range(const struct walk *walk, struct usp_dwarf_ranges *ranges,
+static void add_range(struct usp_dwarf_index *index, struct usp_dwarf_ranges *ranges,
 		      struct usp_dwarf_range range)
 {
-	if (range.start >= walk->first_code_elf_vaddr && range.start < range.end &&
-	    ranges->count < MAX_RANGES)
+	if (range.start < index->image->first_code_elf_vaddr || range.start >= range.end)
+		return;
+	if (index->range_count++ < MAX_RANGES)
 		*usp_vector_add(ranges) = range;
+	else
+		index->budget = -1;
 }
 
-static void add_ranges_of(struct walk *walk, struct usp_dwarf_ranges *ranges, Dwarf_Die *entry)
+static void add_ranges_of(struct usp_dwarf_index *index, const struct usp_dwarf_split *split,
+			  struct usp_dwarf_ranges *ranges, Dwarf_Die *entry)
 {
 	Dwarf_Addr base, start, end;
-	for (ptrdiff_t next = 0;
-	     walk->budget-- > 0 && (next = dwarf_ranges(entry, next, &base, &start, &end)) > 0;)
-		add_range(walk, ranges,
+	for (ptrdiff_t next = 0; --index->budget >= 0;) {
+		next = split ? usp_dwarf_split_ranges(split, entry, next, &base, &start, &end)
+			     : dwarf_ranges(entry, next, &base, &start, &end);
+		if (next <= 0)
+			break;
+		add_range(index, ranges,
 			  (struct usp_dwarf_range){ start, end, dwarf_dieoffset(entry) });
+	}
 }
 
 // Among equals the first entry comes last, where a search finds it: linkers keep the first copy.
@@ -64,8 +93,8 @@ static void sort_ranges(struct usp_dwarf_ranges *ranges)
 		qsort(ranges->items, ranges->count, sizeof(*ranges->items), compare_ranges);
 }
 
-static bool find_entry(const struct usp_dwarf_index *index, const struct usp_dwarf_ranges *ranges,
-		       uint64_t elf_vaddr, Dwarf_Die *ret)
+static bool find_entry(Dwarf *dwarf, const struct usp_dwarf_ranges *ranges, uint64_t elf_vaddr,
+		       Dwarf_Die *ret)
 {
 	size_t low = 0, high = ranges->count;
 	while (low < high) {
@@ -77,11 +106,11 @@ static bool find_entry(const struct usp_dwarf_index *index, const struct usp_dwa
 	}
 	for (size_t i = low; i-- > 0 && low - i <= MAX_LOOK_BACK;)
 		if (elf_vaddr < ranges->items[i].end)
-			return dwarf_offdie(index->image->dwarf, ranges->items[i].entry, ret);
+			return dwarf_offdie(dwarf, ranges->items[i].entry, ret);
 	return false;
 }
 
-static void read_aranges(struct usp_dwarf_index *index, const struct walk *walk)
+static void read_aranges(struct usp_dwarf_index *index)
 {
 	Dwarf_Aranges *table;
 	size_t count;
@@ -93,14 +122,14 @@ static void read_aranges(struct usp_dwarf_index *index, const struct walk *walk)
 		Dwarf_Word size;
 		Dwarf_Off unit;
 		if (dwarf_getarangeinfo(dwarf_onearange(table, i), &start, &size, &unit) == 0)
-			add_range(walk, &index->units,
+			add_range(index, &index->units,
 				  (struct usp_dwarf_range){ start, start + size, unit });
 	}
 	sort_ranges(&index->units);
 }
 
 // clang writes no .debug_aranges, and a program may mix its objects with gcc's.
-static void read_other_units(struct usp_dwarf_index *index, struct walk *walk)
+static void read_other_units(struct usp_dwarf_index *index)
 {
 	Dwarf *dwarf = index->image->dwarf;
 	USP_CLEANUP(usp_map_deinit) struct usp_map listed = { 0 };
@@ -109,7 +138,7 @@ static void read_other_units(struct usp_dwarf_index *index, struct walk *walk)
 	index->read_all_units = true;
 	Dwarf_Off offset = 0, next;
 	size_t header_size;
-	for (; walk->budget-- > 0 &&
+	for (; --index->budget >= 0 &&
 	       dwarf_nextcu(dwarf, offset, &next, &header_size, NULL, NULL, NULL) == 0 &&
 	       next > offset;
 	     offset = next) {
@@ -118,22 +147,21 @@ static void read_other_units(struct usp_dwarf_index *index, struct walk *walk)
 			continue;
 		if (!dwarf_offdie(dwarf, offset + header_size, &unit))
 			break;
-		add_ranges_of(walk, &index->units, &unit);
+		add_ranges_of(index, NULL, &index->units, &unit);
 	}
 	sort_ranges(&index->units);
 }
 
-static bool find_unit(struct usp_dwarf_index *index, struct walk *walk, uint64_t elf_vaddr,
-		      Dwarf_Die *ret)
+static bool find_unit(struct usp_dwarf_index *index, uint64_t elf_vaddr, Dwarf_Die *ret)
 {
 	if (!index->read_aranges)
-		read_aranges(index, walk);
-	if (find_entry(index, &index->units, elf_vaddr, ret))
+		read_aranges(index);
+	if (find_entry(index->image->dwarf, &index->units, elf_vaddr, ret))
 		return true;
 	if (index->read_all_units)
 		return false;
-	read_other_units(index, walk);
-	return find_entry(index, &index->units, elf_vaddr, ret);
+	read_other_units(index);
+	return find_entry(index->image->dwarf, &index->units, elf_vaddr, ret);
 }
 
 // A lambda's code, for one, is described in a class inside the function that defines it.
@@ -145,7 +173,7 @@ static bool may_hold_functions(int tag)
 	       tag == DW_TAG_lexical_block;
 }
 
-static void add_functions(struct walk *walk, struct usp_dwarf_ranges *functions, Dwarf_Die *parent,
+static void add_functions(struct usp_dwarf_index *index, struct unit *unit, Dwarf_Die *parent,
 			  unsigned depth)
 {
 	Dwarf_Die entry;
@@ -156,73 +184,83 @@ static void add_functions(struct walk *walk, struct usp_dwarf_ranges *functions,
 		if (tag == DW_TAG_subprogram && dwarf_hasattr(&entry, DW_AT_declaration))
 			continue;
 		if (tag == DW_TAG_subprogram)
-			add_ranges_of(walk, functions, &entry);
+			add_ranges_of(index, unit->split, &unit->functions, &entry);
 		if (may_hold_functions(tag))
-			add_functions(walk, functions, &entry, depth + 1);
-	} while (walk->budget-- > 0 && dwarf_siblingof(&entry, &entry) == 0);
+			add_functions(index, unit, &entry, depth + 1);
+	} while (--index->budget >= 0 && dwarf_siblingof(&entry, &entry) == 0);
 }
 
-static const struct unit *read_unit(struct usp_dwarf_index *index, struct walk *walk,
-				    Dwarf_Die *entry)
+static const struct usp_line_table *read_lines(struct usp_dwarf_index *index, Dwarf_Die *unit)
+{
+	Dwarf_Attribute attribute;
+	Dwarf_Word offset;
+	if (dwarf_formudata(dwarf_attr(unit, DW_AT_stmt_list, &attribute), &offset) != 0)
+		offset = UINT64_MAX;
+	struct usp_map_entry *known = usp_map_put(&index->line_tables, offset);
+	if (!known->pointer) {
+		known->pointer = usp_line_table_create(index->image, offset);
+		index->budget -= (int64_t)usp_line_table_stored_size(known->pointer);
+	}
+	return known->pointer;
+}
+
+static const struct unit *read_unit(struct usp_dwarf_index *index, Dwarf_Die *entry)
 {
 	struct usp_map_entry *known = usp_map_put(&index->units_hit, dwarf_dieoffset(entry));
 	if (known->pointer)
 		return known->pointer;
 	struct unit *unit = known->pointer = usp_zalloc(1, sizeof(*unit));
-	add_functions(walk, &unit->functions, entry, 0);
+	unit->split = usp_dwarf_splits_load(&index->splits, entry);
+	Dwarf_Die root = unit->split ? unit->split->unit : *entry;
+	if (unit->split && index->budget >= 0)
+		widen_budget(index, &unit->split->image);
+	add_functions(index, unit, &root, 0);
 	sort_ranges(&unit->functions);
-	Dwarf_Attribute attribute;
-	Dwarf_Word offset;
-	if (dwarf_formudata(dwarf_attr(entry, DW_AT_stmt_list, &attribute), &offset) != 0)
-		offset = UINT64_MAX;
-	unit->lines = usp_line_table_create(index->image, offset);
+	unit->lines = read_lines(index, entry);
 	return unit;
 }
 
-static bool holds(struct walk *walk, Dwarf_Die *entry, uint64_t elf_vaddr)
-{
-	Dwarf_Addr base, start, end;
-	for (ptrdiff_t next = 0;
-	     walk->budget-- > 0 && (next = dwarf_ranges(entry, next, &base, &start, &end)) > 0;)
-		if (start <= elf_vaddr && elf_vaddr < end)
-			return true;
-	return false;
-}
-
 // Blocks are entered whatever their ranges say, which gcc does not always make cover their calls.
-static bool find_inlined_call(struct walk *walk, Dwarf_Die *parent, uint64_t elf_vaddr,
-			      unsigned depth, Dwarf_Die *ret)
+static void add_inlined_calls(struct usp_dwarf_index *index, const struct unit *unit,
+			      struct usp_dwarf_ranges *calls, Dwarf_Die *parent, unsigned depth)
 {
 	Dwarf_Die entry;
 	if (depth == USP_DWARF_MAX_DEPTH || dwarf_child(parent, &entry) != 0)
-		return false;
+		return;
 	do {
 		int tag = dwarf_tag(&entry);
-		if (tag == DW_TAG_inlined_subroutine && holds(walk, &entry, elf_vaddr)) {
-			*ret = entry;
-			return true;
-		}
-		if ((tag == DW_TAG_lexical_block || tag == DW_TAG_try_block ||
-		     tag == DW_TAG_catch_block) &&
-		    find_inlined_call(walk, &entry, elf_vaddr, depth + 1, ret))
-			return true;
-	} while (walk->budget-- > 0 && dwarf_siblingof(&entry, &entry) == 0);
-	return false;
+		if (tag == DW_TAG_inlined_subroutine)
+			add_ranges_of(index, unit->split, calls, &entry);
+		else if (tag == DW_TAG_lexical_block || tag == DW_TAG_try_block ||
+			 tag == DW_TAG_catch_block)
+			add_inlined_calls(index, unit, calls, &entry, depth + 1);
+	} while (--index->budget >= 0 && dwarf_siblingof(&entry, &entry) == 0);
+}
+
+static const struct usp_dwarf_ranges *calls_in(struct usp_dwarf_index *index,
+					       const struct unit *unit, Dwarf_Die *caller)
+{
+	struct usp_map_entry *known = usp_map_put(&index->inlined_calls, (uintptr_t)caller->addr);
+	if (!known->pointer) {
+		known->pointer = usp_zalloc(1, sizeof(struct usp_dwarf_ranges));
+		add_inlined_calls(index, unit, known->pointer, caller, 0);
+		sort_ranges(known->pointer);
+	}
+	return known->pointer;
 }
 
 bool usp_dwarf_index_find(struct usp_dwarf_index *index, uint64_t elf_vaddr,
 			  struct usp_dwarf_scopes *ret)
 {
-	struct walk walk = { index->image->first_code_elf_vaddr, UNIT_BUDGET };
-	if (!find_unit(index, &walk, elf_vaddr, &ret->unit))
+	if (!find_unit(index, elf_vaddr, &ret->unit))
 		return false;
-	const struct unit *unit = read_unit(index, &walk, &ret->unit);
+	const struct unit *unit = read_unit(index, &ret->unit);
+	const struct usp_dwarf_ranges *ranges = &unit->functions;
+	Dwarf *dwarf = (unit->split ? &unit->split->image : index->image)->dwarf;
 	ret->lines = unit->lines;
-	ret->count = find_entry(index, &unit->functions, elf_vaddr, &ret->calls[0]);
-	walk.budget = ADDRESS_BUDGET;
-	while (ret->count && ret->count < USP_COUNT(ret->calls) &&
-	       find_inlined_call(&walk, &ret->calls[ret->count - 1], elf_vaddr, 0,
-				 &ret->calls[ret->count]))
-		ret->count++;
+	for (ret->count = 0; ret->count < USP_COUNT(ret->calls) &&
+			     find_entry(dwarf, ranges, elf_vaddr, &ret->calls[ret->count]);
+	     ret->count++)
+		ranges = calls_in(index, unit, &ret->calls[ret->count]);
 	return true;
 }

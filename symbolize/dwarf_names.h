@@ -1,6 +1,7 @@
 // Functions, inlined calls, files and lines from DWARF.
 #pragma once
 
+#include "debug_file.h"
 #include "demangle.h"
 
 #include "symbolize/symbolize.h"
@@ -13,10 +14,11 @@ struct usp_symbol_list {
 // Belongs to one thread.
 struct usp_dwarf_names;
 
-// NULL if the file has no DWARF that can be read. `shared` is the file of entries that dwz moved
-// out of it, or NULL. Both files must outlive the result.
-struct usp_dwarf_names *usp_dwarf_names_create(const struct usp_module *file,
-					       const struct usp_module *shared);
+// NULL if the file, which is the module or its debug file, has no DWARF that can be read. All three
+// must outlive the result.
+struct usp_dwarf_names *usp_dwarf_names_create(const struct usp_debug_dirs *dirs,
+					       const struct usp_module *module,
+					       const struct usp_module *file);
 void usp_dwarf_names_destroy(struct usp_dwarf_names *names);
 // Roughly the memory that it holds.
 size_t usp_dwarf_names_size(const struct usp_dwarf_names *names);

@@ -6,6 +6,7 @@ enum {
 	ROWS_PER_SPAN = 64,
 	MAX_SPANS = 1 << 20,
 	MAX_FILES = 1 << 20,
+	MAX_LOOK_BACK = 1024,
 };
 
 struct row {
@@ -19,6 +20,12 @@ struct span {
 	uint64_t end;
 };
 
+// A run of spans with rising addresses.
+struct sequence {
+	uint64_t start;
+	uint32_t first_span, span_count;
+};
+
 struct file_list {
 	struct usp_source_file *items;
 	size_t count, capacity;
@@ -30,9 +37,10 @@ struct usp_line_table {
 	uint8_t instruction_size, line_range, opcode_base;
 	int8_t line_base;
 	struct usp_cursor argument_counts; // Of the standard opcodes, from 1.
-	const uint8_t *end;
+	const uint8_t *start, *end;
 	struct file_list folders, files;
 	USP_VECTOR(struct span) spans;
+	USP_VECTOR(struct sequence) sequences; // Sorted.
 };
 
 static bool read_number(struct usp_cursor *cur, size_t size, uint64_t *ret)
@@ -45,7 +53,7 @@ static bool read_field(const struct usp_line_table *table, struct usp_cursor *cu
 		       const char **text_ret, uint64_t *number_ret)
 {
 	struct usp_cursor strings =
-		form == DW_FORM_strp ? table->image->strings : table->image->line_strings;
+		table->image->sections[form == DW_FORM_strp ? USP_DWARF_STR : USP_DWARF_LINE_STR];
 	switch (form) {
 	case DW_FORM_string:
 		return usp_cursor_text(cur, text_ret);
@@ -154,6 +162,7 @@ static bool read_header(struct usp_line_table *table, struct usp_cursor section,
 	    !table->opcode_base ||
 	    !usp_cursor_split(&header, table->opcode_base - 1, &table->argument_counts))
 		return false;
+	table->start = header.next;
 	table->end = unit->end;
 	if (version < 5)
 		read_old_lists(table, &header);
@@ -237,6 +246,7 @@ static const uint8_t *index_sequence(struct usp_line_table *table, const uint8_t
 	struct row row = { .next = program, .file = 1, .line = 1 };
 	enum step step = next_row(table, &row);
 	bool dropped = row.addr < table->image->first_code_elf_vaddr || row.addr > INT64_MAX;
+	struct sequence sequence = { .start = row.addr, .first_span = table->spans.count };
 	while (step == STEP_ROW) {
 		struct row first = row;
 		for (size_t i = 0; i < ROWS_PER_SPAN && step == STEP_ROW; i++)
@@ -245,26 +255,31 @@ static const uint8_t *index_sequence(struct usp_line_table *table, const uint8_t
 		    table->spans.count < MAX_SPANS)
 			*usp_vector_add(&table->spans) = (struct span){ first, row.addr };
 	}
+	sequence.span_count = table->spans.count - sequence.first_span;
+	if (sequence.span_count)
+		*usp_vector_add(&table->sequences) = sequence;
 	return step == STEP_STOP ? NULL : row.next;
 }
 
-static int compare_spans(const void *a, const void *b)
+static int compare_sequences(const void *left, const void *right)
 {
-	return USP_COMPARE(((const struct span *)a)->first.addr,
-			   ((const struct span *)b)->first.addr);
+	const struct sequence *a = left, *b = right;
+	return a->start != b->start ? USP_COMPARE(a->start, b->start)
+				    : USP_COMPARE(a->first_span, b->first_span);
 }
 
 struct usp_line_table *usp_line_table_create(const struct usp_dwarf_image *image, uint64_t offset)
 {
 	struct usp_line_table *table = usp_zalloc(1, sizeof(*table));
-	struct usp_cursor section = image->lines, program;
+	struct usp_cursor section = image->sections[USP_DWARF_LINE], program;
 	table->image = image;
 	if (!usp_cursor_skip(&section, offset) || !read_header(table, section, &program))
 		return table;
 	for (const uint8_t *next = program.next; next;)
 		next = index_sequence(table, next);
-	if (table->spans.count)
-		qsort(table->spans.items, table->spans.count, sizeof(struct span), compare_spans);
+	if (table->sequences.count)
+		qsort(table->sequences.items, table->sequences.count, sizeof(struct sequence),
+		      compare_sequences);
 	return table;
 }
 
@@ -275,7 +290,13 @@ void usp_line_table_destroy(struct usp_line_table *table)
 	free(table->folders.items);
 	free(table->files.items);
 	free(table->spans.items);
+	free(table->sequences.items);
 	free(table);
+}
+
+size_t usp_line_table_stored_size(const struct usp_line_table *table)
+{
+	return table->end - table->start;
 }
 
 static int compare_with_span(const void *key, const void *item)
@@ -285,13 +306,45 @@ static int compare_with_span(const void *key, const void *item)
 	return elf_vaddr < span->first.addr ? -1 : elf_vaddr >= span->end;
 }
 
-bool usp_line_table_find(const struct usp_line_table *table, uint64_t elf_vaddr, uint32_t *file_ret,
-			 uint32_t *line_ret)
+static size_t count_started(const struct usp_line_table *table, uint64_t elf_vaddr)
 {
-	if (!table->spans.count)
-		return false;
-	const struct span *span = bsearch(&elf_vaddr, table->spans.items, table->spans.count,
-					  sizeof(*span), compare_with_span);
+	size_t low = 0, high = table->sequences.count;
+	while (low < high) {
+		size_t middle = low + (high - low) / 2;
+		if (table->sequences.items[middle].start <= elf_vaddr)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return low;
+}
+
+static const struct span *find_span(const struct usp_line_table *table, uint64_t elf_vaddr,
+				    uint32_t function_line)
+{
+	const struct sequence *sequences = table->sequences.items;
+	const struct span *best = NULL;
+	uint32_t least_distance = UINT32_MAX;
+	size_t started = count_started(table, elf_vaddr);
+	for (size_t i = started; i-- > 0 && started - i <= MAX_LOOK_BACK &&
+				 sequences[i].start == sequences[started - 1].start;) {
+		const struct span *spans = &table->spans.items[sequences[i].first_span];
+		const struct span *span = bsearch(&elf_vaddr, spans, sequences[i].span_count,
+						  sizeof(*span), compare_with_span);
+		// A line before the function's wraps around, and so loses to any in it.
+		uint32_t distance = function_line ? spans->first.line - function_line : 0;
+		if (span && distance <= least_distance) {
+			best = span;
+			least_distance = distance;
+		}
+	}
+	return best;
+}
+
+bool usp_line_table_find(const struct usp_line_table *table, uint64_t elf_vaddr,
+			 uint32_t function_line, uint32_t *file_ret, uint32_t *line_ret)
+{
+	const struct span *span = find_span(table, elf_vaddr, function_line);
 	if (!span)
 		return false;
 	struct row row = span->first;

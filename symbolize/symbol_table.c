@@ -1,5 +1,7 @@
 #include "symbol_table.h"
 
+#include "demangle.h"
+
 #include "base/sort.h"
 
 enum {
@@ -39,23 +41,34 @@ static const char *name_of(const struct usp_symbol_table *table,
 	return (const char *)table->strings.data + entry->name_offset;
 }
 
-// Lower is better known: "free" before "cfree", "__libc_free" and "__GI___libc_free".
-static uint64_t obscurity(const struct usp_symbol_entry *entry, const char *name)
+static bool is_spelling_of(const char *name, const char *described)
 {
+	return described && usp_starts_with(name, described) &&
+	       strchr(".@", name[strlen(described)]);
+}
+
+// Lower is better known: "free" before "cfree", "__libc_free" and "__GI___libc_free". C libraries
+// describe a function under its most private name, but a mangled name is never such an alias.
+static uint64_t obscurity(const struct usp_symbol_entry *entry, const char *name,
+			  const char *described)
+{
+	bool is_described = is_spelling_of(name, described);
 	const char *version = strchr(name, '@'); // In .symtab, "@@" marks the current one.
-	uint64_t rank = entry->is_local;
+	uint64_t rank = !(is_described && usp_is_mangled(name));
+	rank = rank << 1 | entry->is_local;
 	rank = rank << 1 | (entry->is_obsolete || (version && version[1] != '@'));
 	rank = rank << 1 | usp_starts_with(name, "__GI_"); // glibc's aliases for its own use.
 	rank = rank << 8 | (uint8_t)strspn(name, "_");
 	rank = rank << 1 | entry->is_weak;
+	rank = rank << 1 | !is_described;
 	return rank << 32 | strcspn(name, "@");
 }
 
 static bool is_better_known(const struct usp_symbol_table *table, const struct usp_symbol_entry *a,
-			    const struct usp_symbol_entry *b)
+			    const struct usp_symbol_entry *b, const char *described)
 {
 	const char *a_name = name_of(table, a), *b_name = name_of(table, b);
-	uint64_t a_rank = obscurity(a, a_name), b_rank = obscurity(b, b_name);
+	uint64_t a_rank = obscurity(a, a_name, described), b_rank = obscurity(b, b_name, described);
 	return a_rank != b_rank ? a_rank < b_rank : strcmp(a_name, b_name) < 0;
 }
 
@@ -74,6 +87,12 @@ size_t usp_symbol_table_rank(const struct usp_symbol_table *table, uint64_t addr
 
 const char *usp_symbol_table_find(const struct usp_symbol_table *table, uint64_t addr)
 {
+	return usp_symbol_table_find_described(table, addr, NULL);
+}
+
+const char *usp_symbol_table_find_described(const struct usp_symbol_table *table, uint64_t addr,
+					    const char *described)
+{
 	const struct usp_symbol_entry *best = NULL;
 	size_t rank = usp_symbol_table_rank(table, addr);
 	for (size_t i = rank; i-- > 0 && rank - i <= MAX_LOOK_BACK;) {
@@ -81,7 +100,7 @@ const char *usp_symbol_table_find(const struct usp_symbol_table *table, uint64_t
 		if (best ? entry->addr != best->addr : addr - entry->addr >= table->max_size)
 			break;
 		if (addr - entry->addr < entry->size && *name_of(table, entry) &&
-		    (!best || is_better_known(table, entry, best)))
+		    (!best || is_better_known(table, entry, best, described)))
 			best = entry;
 	}
 	return best ? name_of(table, best) : NULL;

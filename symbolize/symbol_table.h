@@ -30,6 +30,10 @@ void usp_symbol_table_sort(struct usp_symbol_table *table);
 size_t usp_symbol_table_rank(const struct usp_symbol_table *table, uint64_t addr);
 // Of the innermost symbols that hold the address, the name that users know best; or NULL.
 const char *usp_symbol_table_find(const struct usp_symbol_table *table, uint64_t addr);
+// The same, where DWARF says that the code is that of `described`. If a linker has folded equal
+// functions into one, that is the name which goes with the lines.
+const char *usp_symbol_table_find_described(const struct usp_symbol_table *table, uint64_t addr,
+					    const char *described);
 
 // elf_symbols.c
 

@@ -23,7 +23,7 @@ struct module_names {
 // What takes a search, or much memory.
 struct debug_info {
 	struct debug_info *next; // The one used before.
-	struct usp_module *module, *file, *shared_file;
+	struct usp_module *module, *file;
 	struct usp_dwarf_names *dwarf;
 	struct usp_symbol_table functions; // Those of `file`, once the module's own have failed.
 	bool dwarf_loaded, functions_loaded;
@@ -44,7 +44,6 @@ static void debug_infos_destroy(struct debug_info *info)
 		next = info->next;
 		usp_dwarf_names_destroy(info->dwarf);
 		usp_symbol_table_deinit(&info->functions);
-		usp_module_unref(info->shared_file);
 		usp_module_unref(info->file);
 		usp_module_unref(info->module);
 		free(info);
@@ -162,9 +161,7 @@ static struct usp_dwarf_names *dwarf_of(struct usp_symbolizer *symbolizer,
 {
 	struct debug_info *info = debug_info_of(symbolizer, module);
 	if (!info->dwarf_loaded && info->file && usp_debug_file_has(info->file, "debug_info")) {
-		info->shared_file =
-			usp_debug_file_find_shared(&symbolizer->dirs, module, info->file);
-		info->dwarf = usp_dwarf_names_create(info->file, info->shared_file);
+		info->dwarf = usp_dwarf_names_create(&symbolizer->dirs, module, info->file);
 		if (!info->dwarf)
 			usp_module_complain(module, "its DWARF is damaged or too large");
 	}
@@ -173,13 +170,13 @@ static struct usp_dwarf_names *dwarf_of(struct usp_symbolizer *symbolizer,
 }
 
 static const char *name_in_debug_file(struct usp_symbolizer *symbolizer, struct usp_module *module,
-				      uint64_t elf_vaddr)
+				      uint64_t elf_vaddr, const char *described)
 {
 	struct debug_info *info = debug_info_of(symbolizer, module);
 	if (!info->functions_loaded)
 		usp_symbol_table_load(&info->functions, module, info->file);
 	info->functions_loaded = true;
-	return usp_symbol_table_find(&info->functions, elf_vaddr);
+	return usp_symbol_table_find_described(&info->functions, elf_vaddr, described);
 }
 
 struct usp_symbols usp_symbolize(struct usp_symbolizer *symbolizer, struct usp_module *module,
@@ -199,14 +196,15 @@ struct usp_symbols usp_symbolize(struct usp_symbolizer *symbolizer, struct usp_m
 		!name && detail == USP_DETAIL_LINES ? dwarf_of(symbolizer, module) : NULL;
 	if (dwarf)
 		usp_dwarf_names_find(dwarf, &symbolizer->demangler, elf_vaddr, list);
-	if (!name)
-		name = usp_symbol_table_find(&names->functions, elf_vaddr);
-	if (!name && detail != USP_DETAIL_NAMES)
-		name = name_in_debug_file(symbolizer, module, elf_vaddr);
 	if (!list->count)
 		*usp_vector_add(list) = (struct usp_symbol){ 0 };
 	// The symbol table has the last word, so that a function has one name at every detail.
 	struct usp_symbol *function = &list->items[list->count - 1];
+	if (!name)
+		name = usp_symbol_table_find_described(&names->functions, elf_vaddr,
+						       function->system_name);
+	if (!name && detail != USP_DETAIL_NAMES)
+		name = name_in_debug_file(symbolizer, module, elf_vaddr, function->system_name);
 	if (name) {
 		function->system_name = name;
 		function->name = usp_demangle(&symbolizer->demangler, name);

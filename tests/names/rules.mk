@@ -1,4 +1,4 @@
-PACKAGES_test += binutils clang debuginfod dwz g++ iproute2 lld llvm mold nodejs rustc util-linux xz-utils
+PACKAGES_test += binutils clang debuginfod dwz g++ gfortran iproute2 lld llvm mold nodejs rustc util-linux xz-utils
 
 test-programs: $(BUILD)/tests/names/name_addresses
 $(BUILD)/tests/names/name_addresses: %: %.o $(BUILD)/libunspool.a

@@ -87,6 +87,13 @@ def test_damage_costs_only_names(box, damage):
         lambda stack: stack.names[-1].startswith(("inner", "middle", "outer", "inlined+0x")), 0.85)
 
 
+def test_work_on_dwarf_is_bounded_by_its_size(box):
+    library = box.cc(WORKLOADS / "shared_lists.S", "-shared", "-nostdlib")
+    naming = names.name(box, library, extents(library)["code"], via=("prlimit", "--as=200000000"))
+    assert naming.chains == {("code",)}
+    assert len(naming.notices) == 1 and "its DWARF is damaged or too large" in naming.notices[0]
+
+
 def overwrite(path):
     with open(path, "r+b") as file:
         file.write(os.urandom(path.stat().st_size))

@@ -108,22 +108,39 @@ def test_mini_debug_info(box):
     assert built.name(box).chains == {("outer",)}
 
 
-@pytest.mark.parametrize("form", ["absolute", "relative", "build id", "missing"])
-def test_entries_shared_by_dwz(box, form):
+@pytest.mark.parametrize("form", ["absolute", "relative", "moved", "missing"])
+@pytest.mark.parametrize("link", [(), ("--dwarf-5",)], ids=["altlink", "sup"])
+def test_entries_shared_by_dwz(box, form, link):
     box.need("dwz")
     program = box.cc(WORKLOADS / "inlined.c", "-g")
     twin, shared = shutil.copy(program, box.path / "twin"), box.path / "dwz" / "shared"
     shared.parent.mkdir()
-    tool("dwz", "-m", shared, *["-r"] * (form == "relative"), program, twin)
+    tool("dwz", "-m", shared, *link, *["-r"] * (form == "relative"), program, twin)
     shared.chmod(0o644)
-    if form in ("build id", "missing"):
-        move(shared, by_build_id(box.path / form, shared))
-    naming = names.name(box, program, extents(program)["outer"], box.path / "build id")
+    if form in ("moved", "missing"):
+        move(shared, box.path / form / "shared" if link else by_build_id(box.path / form, shared))
+    naming = names.name(box, program, extents(program)["outer"], box.path / "moved")
     if form == "missing":
         assert inlined_chain()[:1] in naming.frames and naming.chains == {("outer",)}
         assert len(naming.notices) == 1
     else:
         require_named(naming)
+
+
+def test_strings_alone_shared_by_dwz(box):
+    box.need("dwz")
+    programs = []
+    for kind in ("int", "long"):
+        source = box.path / f"{kind}.c"
+        source.write_text(f"static {kind} common_name({kind} x) {{ return x * x + 1; }}\n"
+                          f"{kind} caller({kind} x) {{ return common_name(x); }}\n")
+        programs.append(box.cc(source, "-g", "-shared", "-nostdlib"))
+    shared = box.path / "shared"
+    tool("dwz", "-m", shared, *programs)
+    shared.chmod(0o644)
+    assert "common_name" in tool("readelf", "-p", ".debug_str", shared)
+    naming = names.name(box, programs[0], extents(programs[0])["caller"])
+    assert ("caller", "common_name") in naming.chains and not naming.notices
 
 
 # debuginfod listens on every address, so it and its client get a network of their own.

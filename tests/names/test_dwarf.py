@@ -102,10 +102,20 @@ def test_dropped_code_lends_no_name_or_line(box, linker):
     assert names.name(box, program, symbols["_start"]).chains == {("_start",)}
 
 
-def test_split_dwarf_gives_lines_and_opens_no_other_file(box):
-    program = build(box, "inlined.c", "gcc -g -gsplit-dwarf")
-    split, = box.path.glob("*.dwo")
-    split.unlink()
-    tool("mkfifo", split)
-    naming = names.name(box, program, extents(program)["outer"])
-    assert (inlined_chain()[-1]._replace(name="outer"),) in naming.frames
+@pytest.mark.parametrize("linker", ["gold", "lld", "mold"])
+@pytest.mark.parametrize("compiler", ["g++ -fno-ipa-icf", "clang++"])
+def test_folded_functions_have_one_name_and_its_lines(box, compiler, linker):
+    program = build(box, "twins.cc",
+                    f"{compiler} -g -ffunction-sections -Wl,--icf=all -fuse-ld={linker}")
+    extent, = {extent for symbol, extent in extents(program).items()
+               if re.search("middling|first|last_of_all", symbol)}
+    frames = {frames[0] for frames in names.name(box, program, extent).frames}
+    name, = {frame.name for frame in frames}
+    line = names.marked_line("twins.cc", f"in {name}")
+    assert line in {frame.line for frame in frames} <= set(range(line - 2, line + 2))
+
+
+def test_fortran_has_one_name_inlined_or_not(box):
+    program = build(box, "physics.f90", f"gfortran -g -J{box.path}")
+    chains = names.name(box, program, addresses_of(program, "_MOD_")).chains
+    assert chains == {("physics::force",), ("physics::step",), ("physics::step", "physics::force")}

@@ -59,13 +59,13 @@ def test_plt_stubs(box, flags):
     assert {address: name_of(box, program, address + 4) for address in stubs} == stubs
 
 
-def with_symbols(box, symbols):
+def with_symbols(box, symbols, **options):
     source = box.path / "names.s"
     source.write_text("".join(f'.type "{symbol}", %function\n"{symbol}": nop\n'
                               f'.size "{symbol}", .-"{symbol}"\n' for symbol in symbols))
     library = box.cc(source, "-shared", "-nostdlib")
     starts = extents(library)
-    naming = names.name(box, library, [starts[symbol].start for symbol in symbols])
+    naming = names.name(box, library, [starts[symbol].start for symbol in symbols], **options)
     return [frames[0].name for frames in naming.frames]
 
 
@@ -78,6 +78,7 @@ def test_spelling(box):
         "_ZThn8_N4shop4CartD1Ev": "non-virtual thunk to shop::Cart::~Cart()",
         "_Z4emitIJidEEvDpT_": "emit<int, double>",
         "_ZN4shop4main17h0123456789abcdefE.llvm.42": "shop::main",
+        "__physics_MOD_step.part.0": "physics::step", "__NOT_MOD_fortran": "__NOT_MOD_fortran",
         long_name: "::".join(["aaaaaaaaa"] * 200),
     }
     assert with_symbols(box, spellings) == list(spellings.values())
@@ -99,3 +100,8 @@ def test_hostile_names_are_bounded(box):
     assert all(0 < len(name) <= 4099 for name in spelled)
     assert spelled[0].startswith("f<a, void (a, a)") and spelled[0].endswith("...")
     assert spelled[1] == hostile[1]
+
+
+def test_a_name_too_deep_for_the_stack_stays_mangled(box):
+    deep = "_Z1fI" + "P" * 8000 + "iE"
+    assert with_symbols(box, [deep], via=("prlimit", "--stack=1000000"))[0].startswith("_Z1fIPPP")
