@@ -19,7 +19,8 @@ TARGET_FLAGS += -fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame
 endif
 
 CFLAGS ?= -O2 -g
-LIBRARIES := libdw libelf liburing libunwind-ptrace libunwind-generic capstone zlib liblzma libzstd
+LIBRARIES := libdw libelf liburing libunwind-ptrace libunwind-generic capstone zlib libdeflate \
+	liblzma libzstd
 # A runtime is a folder of interp/ whose runtime.c defines usp_runtime_FOLDER.
 RUNTIME_SOURCES := $(sort $(wildcard interp/*/runtime.c))
 ALL_CPPFLAGS = -D_GNU_SOURCE -DUSP_VERSION='"$(VERSION)"' -Iinclude -I$(BUILD)/generated \

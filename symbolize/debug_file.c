@@ -7,8 +7,8 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <libdeflate.h>
 #include <limits.h>
-#include <zlib.h>
 
 #define SYSTEM_DEBUG_DIR "/usr/lib/debug"
 #define MAX_CHECKSUMMED_SIZE (UINT64_C(8) << 30)
@@ -50,12 +50,12 @@ static bool has_checksum(const struct usp_module *file, uint32_t wanted)
 {
 	const struct usp_module_file *bytes = usp_module_file(file);
 	USP_CLEANUP(usp_freep) uint8_t *chunk = usp_alloc(CHUNK_SIZE);
-	uLong checksum = crc32(0, NULL, 0);
+	uint32_t checksum = 0;
 	if (bytes->size > MAX_CHECKSUMMED_SIZE)
 		return false;
 	for (uint64_t offset = 0; offset < bytes->size; offset += CHUNK_SIZE)
-		checksum =
-			crc32(checksum, chunk, usp_file_read(bytes->fd, offset, chunk, CHUNK_SIZE));
+		checksum = libdeflate_crc32(checksum, chunk,
+					    usp_file_read(bytes->fd, offset, chunk, CHUNK_SIZE));
 	return checksum == wanted;
 }
 

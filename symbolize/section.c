@@ -1,8 +1,8 @@
 #include "section.h"
 
 #include <endian.h>
+#include <libdeflate.h>
 #include <lzma.h>
-#include <zlib.h>
 #include <zstd.h>
 
 enum {
@@ -66,23 +66,23 @@ static size_t next_chunk(int fd, struct usp_section *rest, uint8_t *chunk)
 	return got;
 }
 
-static bool inflate_zlib(int fd, struct usp_section rest, uint8_t *chunk, void *buffer)
+// libdeflate is three times as fast as zlib, but takes its input in one piece.
+static bool inflate_zlib(int fd, const struct usp_section *section, void *buffer)
 {
-	z_stream stream = { .next_out = buffer, .avail_out = rest.size };
-	int status = inflateInit(&stream);
-	while (status == Z_OK) {
-		if (!stream.avail_in) {
-			stream.avail_in = next_chunk(fd, &rest, chunk);
-			stream.next_in = chunk;
-		}
-		status = inflate(&stream, Z_NO_FLUSH);
-	}
-	inflateEnd(&stream);
-	return status == Z_STREAM_END && !stream.avail_out;
+	size_t size = USP_MIN(section->stored_size, section->size + section->size / 8 + CHUNK_SIZE);
+	USP_CLEANUP(usp_freep) void *packed = usp_alloc(size);
+	struct libdeflate_decompressor *inflater = libdeflate_alloc_decompressor();
+	size = usp_file_read(fd, section->file_off, packed, size);
+	bool done =
+		inflater && libdeflate_zlib_decompress(inflater, packed, size, buffer,
+						       section->size, NULL) == LIBDEFLATE_SUCCESS;
+	libdeflate_free_decompressor(inflater);
+	return done;
 }
 
-static bool inflate_zstd(int fd, struct usp_section rest, uint8_t *chunk, void *buffer)
+static bool inflate_zstd(int fd, struct usp_section rest, void *buffer)
 {
+	USP_CLEANUP(usp_freep) uint8_t *chunk = usp_alloc(CHUNK_SIZE);
 	ZSTD_DStream *stream = ZSTD_createDStream();
 	ZSTD_outBuffer out = { buffer, rest.size, 0 };
 	ZSTD_inBuffer in = { chunk, 0, 0 };
@@ -103,10 +103,8 @@ bool usp_section_read(const struct usp_module *file, const struct usp_section *s
 	int fd = usp_module_file(file)->fd;
 	if (section->compression == USP_COMPRESSION_NONE)
 		return usp_file_read(fd, section->file_off, buffer, section->size) == section->size;
-	USP_CLEANUP(usp_freep) uint8_t *chunk = usp_alloc(CHUNK_SIZE);
-	return section->compression == USP_COMPRESSION_ZLIB
-		       ? inflate_zlib(fd, *section, chunk, buffer)
-		       : inflate_zstd(fd, *section, chunk, buffer);
+	return section->compression == USP_COMPRESSION_ZLIB ? inflate_zlib(fd, section, buffer)
+							    : inflate_zstd(fd, *section, buffer);
 }
 
 bool usp_section_append(const struct usp_module *file, const Elf64_Shdr *header, size_t max_size,

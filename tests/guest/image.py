@@ -18,7 +18,7 @@ PACKAGES = """
     base-files base-passwd bash coreutils dash grep libc-bin libstdc++6 mawk mount procps sed
     util-linux xz-utils
     libcapstone-dev libdebuginfod-dev libdw-dev libelf-dev libiberty-dev liblzma-dev libunwind-dev
-    liburing-dev libzstd-dev zlib1g-dev
+    libdeflate-dev liburing-dev libzstd-dev zlib1g-dev
     erlang-base libluajit-5.1-dev luajit python3 python3-dev ruby ruby-dev
 """.split()
 MODULES = "virtio_pci virtio_blk crc32c_generic ext4 9pnet_virtio 9p".split()
