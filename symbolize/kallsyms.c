@@ -27,10 +27,9 @@ void usp_symbol_table_load_kallsyms(struct usp_symbol_table *table, FILE *file)
 		// Bounds of sections share their addresses with functions.
 		entry.is_obsolete = usp_ends_with(name, "_start") || usp_ends_with(name, "_end");
 		// What is not code stays, with no name, to end the function before it.
-		usp_symbol_table_add(table, entry, names_code(type, name) ? name : "", "");
+		usp_symbol_table_add(table, entry, names_code(type, name) ? name : "");
 	}
 	usp_symbol_table_sort(table);
-	table->max_size = MAX_FUNCTION_SIZE;
 	uint64_t end = UINT64_MAX;
 	for (size_t i = table->entries.count; i-- > 0;) {
 		struct usp_symbol_entry *entry = &table->entries.items[i];

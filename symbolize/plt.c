@@ -1,7 +1,6 @@
-// Linkers give the stubs of the procedure linkage table no symbols. Each jumps through a slot of
-// the global offset table, and the relocation of that slot names the function.
+#include "plt.h"
+
 #include "section.h"
-#include "symbol_table.h"
 
 #include "base/cursor.h"
 #include "base/map.h"
@@ -16,18 +15,15 @@ enum {
 };
 
 struct stubs {
-	struct usp_symbol_table *table;
+	struct usp_plt *plt;
 	const struct usp_module *module;
-	const struct usp_symbol_table *functions;
-	struct usp_map unnamed; // From a slot to its stub's index in `entries`.
-	USP_VECTOR(struct usp_symbol_entry) entries;
+	struct usp_map unnamed; // From a slot to its stub's index.
 };
 
 static void add_stub(struct stubs *stubs, uint64_t elf_vaddr, uint32_t size, uint64_t slot)
 {
-	usp_map_put(&stubs->unnamed, slot)->number = stubs->entries.count;
-	*usp_vector_add(&stubs->entries) =
-		(struct usp_symbol_entry){ .addr = elf_vaddr, .size = size };
+	usp_map_put(&stubs->unnamed, slot)->number = stubs->plt->count;
+	*usp_vector_add(stubs->plt) = (struct usp_plt_stub){ .elf_vaddr = elf_vaddr, .size = size };
 }
 
 static bool skip_bytes(struct usp_cursor *code, const char *bytes)
@@ -89,33 +85,15 @@ static void find_stubs(struct stubs *stubs, Elf *elf, const char *section_name)
 		find_arm64_stubs(stubs, usp_cursor_of(code.data, code.size), header.sh_addr);
 }
 
-static const char *target_name(const struct stubs *stubs, const Elf64_Rela *relocation,
-			       char buffer[MAX_NAME_SIZE])
-{
-	const struct usp_dynamic *dynamic = usp_module_dynamic(stubs->module);
-	uint64_t index = ELF64_R_SYM(relocation->r_info);
-	// With no symbol, it is an IRELATIVE, and the addend is the resolver of an ifunc.
-	if (!index)
-		return usp_symbol_table_find(stubs->functions, relocation->r_addend);
-	Elf64_Sym symbol;
-	if (usp_module_read(stubs->module, dynamic->symbols_elf_vaddr + index * sizeof(symbol),
-			    &symbol, sizeof(symbol)) != sizeof(symbol))
-		return NULL;
-	size_t size = usp_module_read(stubs->module, dynamic->strings_elf_vaddr + symbol.st_name,
-				      buffer, MAX_NAME_SIZE);
-	return memchr(buffer, 0, size) ? buffer : NULL;
-}
-
 static void name_stub(struct stubs *stubs, const Elf64_Rela *relocation)
 {
-	const struct usp_map_entry *stub = usp_map_find(&stubs->unnamed, relocation->r_offset);
-	if (!stub)
+	const struct usp_map_entry *known = usp_map_find(&stubs->unnamed, relocation->r_offset);
+	if (!known)
 		return;
-	char buffer[MAX_NAME_SIZE];
-	const char *name = target_name(stubs, relocation, buffer);
-	if (name && *name)
-		usp_symbol_table_add(stubs->table, stubs->entries.items[stub->number], name,
-				     "@plt");
+	struct usp_plt_stub *stub = &stubs->plt->items[known->number];
+	stub->symbol_index = ELF64_R_SYM(relocation->r_info);
+	// With no symbol, it is an IRELATIVE.
+	stub->resolver_elf_vaddr = relocation->r_addend;
 	usp_map_remove(&stubs->unnamed, relocation->r_offset);
 }
 
@@ -138,20 +116,71 @@ static void name_stubs(struct stubs *stubs, Elf *elf, const char *section_name)
 	}
 }
 
-void usp_symbol_table_load_plt(struct usp_symbol_table *table, const struct usp_module *module,
-			       const struct usp_symbol_table *functions)
+static int compare_stubs(const void *a, const void *b)
+{
+	return USP_COMPARE(((const struct usp_plt_stub *)a)->elf_vaddr,
+			   ((const struct usp_plt_stub *)b)->elf_vaddr);
+}
+
+void usp_plt_init(struct usp_plt *plt, const struct usp_module *module)
 {
 	static const char *const code[] = { ".plt", ".plt.sec", ".plt.got", ".iplt" };
 	static const char *const relocations[] = { ".rela.plt", ".rela.iplt", ".rela.dyn" };
+	*plt = (struct usp_plt){ 0 };
 	if (module->is_32_bit)
 		return;
-	struct stubs stubs = { .table = table, .module = module, .functions = functions };
+	struct stubs stubs = { .plt = plt, .module = module };
 	USP_CLEANUP(usp_elf_endp) Elf *elf = usp_module_open_elf(module);
 	for (size_t i = 0; i < USP_COUNT(code); i++)
 		find_stubs(&stubs, elf, code[i]);
 	for (size_t i = 0; i < USP_COUNT(relocations); i++)
 		name_stubs(&stubs, elf, relocations[i]);
-	usp_symbol_table_sort(table);
 	usp_map_deinit(&stubs.unnamed);
-	free(stubs.entries.items);
+	if (plt->count)
+		qsort(plt->items, plt->count, sizeof(*plt->items), compare_stubs);
+}
+
+void usp_plt_deinit(struct usp_plt *plt)
+{
+	free(plt->items);
+}
+
+static int compare_with_stub(const void *key, const void *item)
+{
+	uint64_t elf_vaddr = *(const uint64_t *)key;
+	const struct usp_plt_stub *stub = item;
+	return elf_vaddr < stub->elf_vaddr ? -1 : elf_vaddr - stub->elf_vaddr >= stub->size;
+}
+
+static const char *read_name(const struct usp_module *module, uint64_t index,
+			     char buffer[MAX_NAME_SIZE])
+{
+	const struct usp_dynamic *dynamic = usp_module_dynamic(module);
+	Elf64_Sym symbol;
+	if (usp_module_read(module, dynamic->symbols_elf_vaddr + index * sizeof(symbol), &symbol,
+			    sizeof(symbol)) != sizeof(symbol))
+		return NULL;
+	size_t size = usp_module_read(module, dynamic->strings_elf_vaddr + symbol.st_name, buffer,
+				      MAX_NAME_SIZE);
+	return memchr(buffer, 0, size) ? buffer : NULL;
+}
+
+const char *usp_plt_find(const struct usp_plt *plt, const struct usp_module *module,
+			 const struct usp_symbol_table *functions, uint64_t elf_vaddr,
+			 struct usp_buffer *text)
+{
+	const struct usp_plt_stub *stub = plt->count ? bsearch(&elf_vaddr, plt->items, plt->count,
+							       sizeof(*stub), compare_with_stub)
+						     : NULL;
+	if (!stub || (!stub->symbol_index && !stub->resolver_elf_vaddr))
+		return NULL;
+	char buffer[MAX_NAME_SIZE];
+	const char *name = stub->symbol_index
+				   ? read_name(module, stub->symbol_index, buffer)
+				   : usp_symbol_table_find(functions, stub->resolver_elf_vaddr);
+	if (!name || !*name)
+		return NULL;
+	text->size = 0;
+	usp_buffer_printf(text, "%s@plt", name);
+	return usp_buffer_text(text);
 }

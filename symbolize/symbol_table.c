@@ -12,27 +12,34 @@ enum {
 void usp_symbol_table_deinit(struct usp_symbol_table *table)
 {
 	free(table->entries.items);
+	free(table->enclosing.items);
 	usp_buffer_deinit(&table->strings);
 	*table = (struct usp_symbol_table){ 0 };
 }
 
 void usp_symbol_table_add(struct usp_symbol_table *table, struct usp_symbol_entry entry,
-			  const char *name, const char *suffix)
+			  const char *name)
 {
 	if (table->strings.size >= USP_SYMBOL_STRINGS_MAX)
 		return;
 	entry.name_offset = table->strings.size;
 	*usp_vector_add(&table->entries) = entry;
-	usp_buffer_append(&table->strings, name, strlen(name));
-	usp_buffer_append(&table->strings, suffix, strlen(suffix) + 1);
+	usp_buffer_append(&table->strings, name, strlen(name) + 1);
 }
 
 void usp_symbol_table_sort(struct usp_symbol_table *table)
 {
 	_Static_assert(sizeof(*table->entries.items) == USP_SORT_ITEM_SIZE, "sorted by key");
 	usp_sort_by_key(table->entries.items, table->entries.count);
-	usp_vector_each (entry, &table->entries)
-		table->max_size = USP_MAX(table->max_size, entry->size);
+	const struct usp_symbol_entry *entries = table->entries.items;
+	table->enclosing.count = 0;
+	for (size_t i = 0, later = 0; i < table->entries.count; i++) {
+		while (later < table->entries.count && entries[later].addr <= entries[i].addr)
+			later++;
+		if (later < table->entries.count &&
+		    entries[later].addr - entries[i].addr < entries[i].size)
+			*usp_vector_add(&table->enclosing) = entries[i];
+	}
 }
 
 static const char *name_of(const struct usp_symbol_table *table,
@@ -72,17 +79,40 @@ static bool is_better_known(const struct usp_symbol_table *table, const struct u
 	return a_rank != b_rank ? a_rank < b_rank : strcmp(a_name, b_name) < 0;
 }
 
-size_t usp_symbol_table_rank(const struct usp_symbol_table *table, uint64_t addr)
+static size_t count_started(const struct usp_symbol_entries *entries, uint64_t addr)
 {
-	size_t low = 0, high = table->entries.count;
+	size_t low = 0, high = entries->count;
 	while (low < high) {
 		size_t middle = low + (high - low) / 2;
-		if (table->entries.items[middle].addr <= addr)
+		if (entries->items[middle].addr <= addr)
 			low = middle + 1;
 		else
 			high = middle;
 	}
 	return low;
+}
+
+size_t usp_symbol_table_rank(const struct usp_symbol_table *table, uint64_t addr)
+{
+	return count_started(&table->entries, addr);
+}
+
+static const struct usp_symbol_entry *find_in(const struct usp_symbol_table *table,
+					      const struct usp_symbol_entries *entries,
+					      uint64_t addr, const char *described)
+{
+	const struct usp_symbol_entry *best = NULL;
+	size_t rank = count_started(entries, addr);
+	for (size_t i = rank; i-- > 0 && rank - i <= MAX_LOOK_BACK;) {
+		const struct usp_symbol_entry *entry = &entries->items[i];
+		if (i + 1 < rank && entry->addr != entry[1].addr &&
+		    (best || entries != &table->enclosing))
+			break;
+		if (addr - entry->addr < entry->size && *name_of(table, entry) &&
+		    (!best || is_better_known(table, entry, best, described)))
+			best = entry;
+	}
+	return best;
 }
 
 const char *usp_symbol_table_find(const struct usp_symbol_table *table, uint64_t addr)
@@ -93,15 +123,8 @@ const char *usp_symbol_table_find(const struct usp_symbol_table *table, uint64_t
 const char *usp_symbol_table_find_described(const struct usp_symbol_table *table, uint64_t addr,
 					    const char *described)
 {
-	const struct usp_symbol_entry *best = NULL;
-	size_t rank = usp_symbol_table_rank(table, addr);
-	for (size_t i = rank; i-- > 0 && rank - i <= MAX_LOOK_BACK;) {
-		const struct usp_symbol_entry *entry = &table->entries.items[i];
-		if (best ? entry->addr != best->addr : addr - entry->addr >= table->max_size)
-			break;
-		if (addr - entry->addr < entry->size && *name_of(table, entry) &&
-		    (!best || is_better_known(table, entry, best, described)))
-			best = entry;
-	}
+	const struct usp_symbol_entry *best = find_in(table, &table->entries, addr, described);
+	if (!best)
+		best = find_in(table, &table->enclosing, addr, described);
 	return best ? name_of(table, best) : NULL;
 }

@@ -15,16 +15,21 @@ struct usp_symbol_entry {
 	uint32_t is_obsolete : 1; // Of a version that is kept only for old programs.
 };
 
+struct usp_symbol_entries {
+	struct usp_symbol_entry *items;
+	size_t count, capacity;
+};
+
 struct usp_symbol_table {
-	USP_VECTOR(struct usp_symbol_entry) entries;
+	struct usp_symbol_entries entries;
 	struct usp_buffer strings;
-	uint32_t max_size; // No entry is larger. Sorting sets it.
+	// Copies of the few entries that reach past the start of a later one. Sorting finds them.
+	struct usp_symbol_entries enclosing;
 };
 
 void usp_symbol_table_deinit(struct usp_symbol_table *table);
-// Sets the entry's name to the two parts joined.
 void usp_symbol_table_add(struct usp_symbol_table *table, struct usp_symbol_entry entry,
-			  const char *name, const char *suffix);
+			  const char *name);
 void usp_symbol_table_sort(struct usp_symbol_table *table);
 // How many symbols start at or before the address.
 size_t usp_symbol_table_rank(const struct usp_symbol_table *table, uint64_t addr);
@@ -41,12 +46,6 @@ const char *usp_symbol_table_find_described(const struct usp_symbol_table *table
 // module itself or its debug file.
 void usp_symbol_table_load(struct usp_symbol_table *table, const struct usp_module *module,
 			   const struct usp_module *file);
-
-// plt.c
-
-// Fills an empty table with "NAME@plt" for each stub. `functions` names the targets of ifuncs.
-void usp_symbol_table_load_plt(struct usp_symbol_table *table, const struct usp_module *module,
-			       const struct usp_symbol_table *functions);
 
 // kallsyms.c
 

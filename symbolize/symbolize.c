@@ -2,7 +2,7 @@
 
 #include "debug_file.h"
 #include "dwarf_names.h"
-#include "symbol_table.h"
+#include "plt.h"
 
 #include "target/go_table.h"
 #include "target/module_file.h"
@@ -16,7 +16,8 @@ enum {
 
 // What a module itself says. Kept in its slot, and immutable.
 struct module_names {
-	struct usp_symbol_table functions, stubs;
+	struct usp_symbol_table functions;
+	struct usp_plt plt;
 	struct usp_go_table *go;
 };
 
@@ -33,6 +34,7 @@ struct usp_symbolizer {
 	struct usp_debug_dirs dirs;
 	struct usp_demangler demangler;
 	struct usp_symbol_list list;
+	struct usp_buffer stub_name;
 	struct debug_info *debug_infos;
 	const char *kallsyms_path; // NULL once it has been read.
 	struct usp_symbol_table kernel;
@@ -76,6 +78,7 @@ void usp_symbolizer_destroy(struct usp_symbolizer *symbolizer)
 	debug_infos_destroy(symbolizer->debug_infos);
 	usp_demangler_deinit(&symbolizer->demangler);
 	usp_symbol_table_deinit(&symbolizer->kernel);
+	usp_buffer_deinit(&symbolizer->stub_name);
 	free(symbolizer->list.items);
 	free(symbolizer);
 }
@@ -122,7 +125,7 @@ static void module_names_destroy(void *value)
 {
 	struct module_names *names = value;
 	usp_symbol_table_deinit(&names->functions);
-	usp_symbol_table_deinit(&names->stubs);
+	usp_plt_deinit(&names->plt);
 	usp_go_table_destroy(names->go);
 	free(names);
 }
@@ -134,7 +137,7 @@ static const struct module_names *names_of(struct usp_module *module)
 		return names;
 	names = usp_zalloc(1, sizeof(*names));
 	usp_symbol_table_load(&names->functions, module, module);
-	usp_symbol_table_load_plt(&names->stubs, module, &names->functions);
+	usp_plt_init(&names->plt, module);
 	names->go = usp_go_table_create(module);
 	return usp_module_fill_slot(module, USP_MODULE_SLOT_SYMBOLIZE, names, module_names_destroy);
 }
@@ -191,7 +194,8 @@ struct usp_symbols usp_symbolize(struct usp_symbolizer *symbolizer, struct usp_m
 	const struct module_names *names = names_of(module);
 	if (list_go_calls(names->go, elf_vaddr, list))
 		return (struct usp_symbols){ list->items, list->count };
-	const char *name = usp_symbol_table_find(&names->stubs, elf_vaddr);
+	const char *name = usp_plt_find(&names->plt, module, &names->functions, elf_vaddr,
+					&symbolizer->stub_name);
 	struct usp_dwarf_names *dwarf =
 		!name && detail == USP_DETAIL_LINES ? dwarf_of(symbolizer, module) : NULL;
 	if (dwarf)

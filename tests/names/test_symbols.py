@@ -42,6 +42,16 @@ def test_code_behind_a_function_has_no_name(box, library):
     assert name_of(box, library, extents(library)["sized"].stop) is None
 
 
+def test_a_function_goes_on_after_those_inside_it(box):
+    source = box.path / "nested.s"
+    parts = "".join(f"part{i}: nop\n.size part{i}, 1\n" for i in range(1000))
+    source.write_text(f"outer: nop\n{parts}nop\n.size outer, .-outer\n")
+    library = box.cc(source, "-shared", "-nostdlib")
+    outer = extents(library)["outer"]
+    naming = names.name(box, library, [outer[0], outer[1], outer[-2], outer[-1]])
+    assert [frames[0].name for frames in naming.frames] == ["outer", "part0", "part999", "outer"]
+
+
 def stubs_by_objdump(program):
     text = tool("objdump", "-d", program)
     found = re.findall(r"^(\w+) <(\w+)[@$]plt(?:got)?>:$", text, re.M)
