@@ -1,8 +1,11 @@
 // From a tally to a profile: each distinct address is named once.
+#include "base/sort.h"
 #include "profile/timeline.h"
 #include "tally.h"
 
 #include <inttypes.h>
+
+enum { KIND_BITS = 3 };
 
 struct exporter {
 	const struct usp_tally *tally;
@@ -13,6 +16,12 @@ struct exporter {
 	USP_VECTOR(struct usp_line) lines;
 	USP_VECTOR(struct usp_label) labels;
 	USP_VECTOR(uint32_t) stack;
+	// Addresses come in order, so most have the function of the one before.
+	struct usp_function last_function;
+	uint32_t last_function_id;
+	const struct usp_module *offset_module;
+	uint64_t offset_start;
+	char *offset_name;
 };
 
 static uint32_t string_id(struct exporter *exporter, const char *text)
@@ -20,19 +29,29 @@ static uint32_t string_id(struct exporter *exporter, const char *text)
 	return usp_profile_add_string(exporter->profile, text);
 }
 
+static uint32_t string_id_like(struct exporter *exporter, const char *text, uint32_t likely)
+{
+	return strcmp(text ? text : "", usp_profile_string(exporter->profile, likely)) == 0
+		       ? likely
+		       : string_id(exporter, text);
+}
+
 static void add_line(struct exporter *exporter, const struct usp_symbol *symbol,
 		     enum usp_language language)
 {
+	struct usp_function *last = &exporter->last_function;
 	const struct usp_function function = {
-		.name = string_id(exporter, symbol->name),
-		.system_name = string_id(exporter, symbol->system_name),
-		.file = string_id(exporter, symbol->file),
+		.name = string_id_like(exporter, symbol->name, last->name),
+		.system_name = string_id_like(exporter, symbol->system_name, last->system_name),
+		.file = string_id_like(exporter, symbol->file, last->file),
 		.first_line = symbol->first_line,
 		.language = language,
 	};
+	if (!function.name || memcmp(&function, last, sizeof(function)) != 0)
+		exporter->last_function_id = usp_profile_add_function(exporter->profile, &function);
+	*last = function;
 	*usp_vector_add(&exporter->lines) =
-		(struct usp_line){ usp_profile_add_function(exporter->profile, &function),
-				   symbol->line };
+		(struct usp_line){ exporter->last_function_id, symbol->line };
 }
 
 static void add_name(struct exporter *exporter, const char *name, enum usp_language language)
@@ -49,12 +68,19 @@ static uint32_t close_location(struct exporter *exporter, uint32_t mapping, uint
 	return usp_profile_add_location(exporter->profile, &location);
 }
 
-static char *offset_name(struct usp_module *module, uint64_t elf_vaddr)
+static const char *offset_name(struct exporter *exporter, struct usp_module *module,
+			       uint64_t elf_vaddr)
 {
 	uint64_t start, end;
 	if (!module->readable || !usp_unwind_function(module, elf_vaddr, &start, &end))
 		start = elf_vaddr;
-	return usp_format("%s+0x%" PRIx64, module->name, start);
+	if (module != exporter->offset_module || start != exporter->offset_start) {
+		free(exporter->offset_name);
+		exporter->offset_name = usp_format("%s+0x%" PRIx64, module->name, start);
+		exporter->offset_module = module;
+		exporter->offset_start = start;
+	}
+	return exporter->offset_name;
 }
 
 static uint32_t export_native(struct exporter *exporter, const struct usp_site *site)
@@ -65,12 +91,8 @@ static uint32_t export_native(struct exporter *exporter, const struct usp_site *
 	for (size_t i = 0; i < USP_MAX(symbols.count, 1); i++) {
 		struct usp_symbol symbol =
 			symbols.count ? symbols.items[i] : (struct usp_symbol){ 0 };
-		USP_CLEANUP(usp_freep)
-		char *offset = symbol.name && *symbol.name
-				       ? NULL
-				       : offset_name(mapping->module, site->addr);
-		if (offset)
-			symbol.name = offset;
+		if (!symbol.name || !*symbol.name)
+			symbol.name = offset_name(exporter, mapping->module, site->addr);
 		add_line(exporter, &symbol, USP_LANGUAGE_NATIVE);
 	}
 	return close_location(exporter, exporter->mapping_ids[site->owner],
@@ -110,28 +132,30 @@ static uint32_t export_site(struct exporter *exporter, const struct usp_site *si
 	return close_location(exporter, USP_NO_ID, 0);
 }
 
-static int compare_sites(const void *a, const void *b, void *sites)
-{
-	const struct usp_site *left = usp_intern_bytes(sites, *(const uint32_t *)a);
-	const struct usp_site *right = usp_intern_bytes(sites, *(const uint32_t *)b);
-	if (left->kind != right->kind)
-		return USP_COMPARE(left->kind, right->kind);
-	if (left->owner != right->owner)
-		return USP_COMPARE(left->owner, right->owner);
-	return USP_COMPARE(left->addr, right->addr);
-}
+struct site_order {
+	uint64_t key;
+	uint32_t id, owner;
+};
 
+// By owner, kind and address, which is how the symbolizer is quickest.
 static void export_sites(struct exporter *exporter)
 {
 	const struct usp_intern *sites = &exporter->tally->sites;
 	uint32_t count = usp_intern_count(sites);
-	USP_CLEANUP(usp_freep) uint32_t *order = usp_resize(NULL, count, sizeof(*order));
-	for (uint32_t id = 0; id < count; id++)
-		order[id] = id;
-	qsort_r(order, count, sizeof(*order), compare_sites, (void *)sites);
+	USP_CLEANUP(usp_freep) struct site_order *order = usp_resize(NULL, count, sizeof(*order));
+	_Static_assert(sizeof(*order) == USP_SORT_ITEM_SIZE, "sorted by key");
+	for (uint32_t id = 0; id < count; id++) {
+		const struct usp_site *site = usp_intern_bytes(sites, id);
+		order[id] = (struct site_order){ site->addr, id,
+						 site->owner << KIND_BITS | site->kind };
+	}
+	usp_sort_by_key(order, count);
 	for (uint32_t i = 0; i < count; i++)
-		exporter->location_ids[order[i]] =
-			export_site(exporter, usp_intern_bytes(sites, order[i]));
+		order[i].key = order[i].owner;
+	usp_sort_by_key(order, count);
+	for (uint32_t i = 0; i < count; i++)
+		exporter->location_ids[order[i].id] =
+			export_site(exporter, usp_intern_bytes(sites, order[i].id));
 }
 
 static void export_mapping(struct exporter *exporter, size_t index)
@@ -259,6 +283,7 @@ struct usp_error *usp_tally_export(const struct usp_tally *tally, struct usp_sym
 	free(exporter.mapping_ids);
 	free(exporter.location_ids);
 	free(exporter.sample_ids);
+	free(exporter.offset_name);
 	free(exporter.lines.items);
 	free(exporter.labels.items);
 	free(exporter.stack.items);

@@ -22,6 +22,7 @@ enum feature {
 	FEATURE_ARCH = 6,
 	FEATURE_EVENT_DESC = 12,
 	FEATURE_DIR_FORMAT = 24,
+	FEATURE_COMPRESSED = 27,
 	FEATURE_CLOCK_DATA = 29,
 };
 
@@ -281,6 +282,8 @@ struct usp_error *usp_perf_header_read(struct usp_perf_header *header, int fd, u
 	    data.file_off > source.size || !load_events(header, &source, events, entry_size))
 		return usp_error_format("its header is cut off or damaged");
 	header->is_folder_part = features >> FEATURE_DIR_FORMAT & 1;
+	if (!header->is_folder_part && !(features >> FEATURE_COMPRESSED & 1))
+		header->plain_records_size = data.size;
 	header->is_unfinished =
 		!data.size || !load_features(header, &source, features, data.file_off + data.size);
 	*data_off_ret = data.file_off;

@@ -27,6 +27,7 @@ struct usp_perf_header {
 	int64_t unix_offset_ns; // The time of day less a record's time, or 0 if unknown.
 	struct usp_intern paths;
 	USP_VECTOR(struct usp_build_id) build_ids; // By path.
+	uint64_t plain_records_size; // 0 unless they are all in one file, uncompressed.
 	bool is_unfinished; // perf did not get to write what follows the records.
 	bool is_folder_part; // From `perf record --threads`.
 };

@@ -8,6 +8,7 @@
 #define TRIM_PERIOD_NS (10 * USP_SECOND)
 // Far above any real period; damaged ones must not overflow a sum.
 #define MAX_WEIGHT (UINT64_C(1) << 40)
+#define BYTES_PER_WORKER (UINT64_C(128) << 20)
 #define MISC_LOST_TO_FILTER (1U << 15)
 
 // A record about a process, with the text that it points to.
@@ -34,6 +35,14 @@ static void deliver(void *context, const struct usp_round_entry *entry)
 		usp_tracker_trim(replay->tracker);
 		replay->next_trim_ns = entry->time_ns + TRIM_PERIOD_NS;
 	}
+}
+
+// At first most addresses are new, and workers would only queue for each file's unwind tables.
+static size_t count_workers(const struct usp_replay *replay)
+{
+	uint64_t size = replay->header.plain_records_size;
+	return size ? USP_MIN(replay->options->worker_count, size / BYTES_PER_WORKER + 1)
+		    : replay->options->worker_count;
 }
 
 static struct usp_error *start(struct usp_replay *replay)
@@ -67,7 +76,7 @@ static struct usp_error *start(struct usp_replay *replay)
 	replay->symbolizer = replay->judge.symbolizer =
 		usp_symbolizer_create(options->search.debug_dirs, options->search.debug_dir_count);
 	replay->rounds = (struct usp_rounds){ .deliver = deliver, .context = replay };
-	return usp_pipeline_create(&replay->settings, options->worker_count, 0, &replay->pipeline);
+	return usp_pipeline_create(&replay->settings, count_workers(replay), 0, &replay->pipeline);
 }
 
 void usp_replay_deinit(struct usp_replay *replay)
