@@ -18,6 +18,7 @@ enum {
 #define POP_LINK 0xf840869e // ldr x30, [x20], 8
 #define TAKE_PROCESS 0xaa0003f5 // mov x21, x0
 #define TEST_CODE_INDEX 0xf1000f1f // cmp x24, 3
+#define RETURN 0xd65f03c0 // ret
 #define JUMP_BY_X14 0xd61f01c0 // br x14
 
 static uint32_t field(uint32_t op, unsigned low, unsigned width)
@@ -41,9 +42,14 @@ static int64_t jump_distance(uint32_t op)
 	return signed_field(op, 0, 26) * INSTRUCTION_SIZE;
 }
 
+static bool is_direct_call(uint32_t op)
+{
+	return op >> 26 == 0x25;
+}
+
 static bool is_call(uint32_t op)
 {
-	return op >> 26 == 0x25 || (op & 0xfffffc1f) == 0xd63f0000;
+	return is_direct_call(op) || (op & 0xfffffc1f) == 0xd63f0000;
 }
 
 // br and ret, and the udf that marks what is never reached.
@@ -226,6 +232,52 @@ static bool may_leave_unset(struct usp_memory *memory, uint64_t pc)
 	       (decode_access(op, &access) && access.load && access.base == PROCESS);
 }
 
+static uint64_t build_target(struct usp_memory *memory, uint64_t pc, uint32_t op, uint64_t target)
+{
+	if (op >> 24 == 0x58)
+		return usp_memory_u64(memory, pc + signed_field(op, 5, 19) * INSTRUCTION_SIZE,
+				      &target)
+			       ? target
+			       : 0;
+	bool keeps = field(op, 29, 1);
+	return (keeps ? target : 0) | (uint64_t)field(op, 5, 16) << 16 * field(op, 21, 2);
+}
+
+// Whether the usual way through shared code returns. That which calls a BIF does, but not for
+// erlang:error/1.
+static bool is_helper(const struct usp_beam_search *search, uint64_t pc)
+{
+	uint64_t target = 0;
+	uint32_t op;
+	for (size_t left = STUB_ROUTE_STEPS; left && usp_memory_u32(search->memory, pc, &op);
+	     left--) {
+		bool in_module = usp_beam_in_module(search->frame->site, pc);
+		if (is_jump(op) || (in_module && op == JUMP_BY_X14)) {
+			pc = is_jump(op) ? pc + jump_distance(op) : target;
+			continue;
+		}
+		if (in_module && builds_target(op))
+			target = build_target(search->memory, pc, op, target);
+		else if (in_module || leaves(op) || op == TEST_CODE_INDEX)
+			return !in_module && op == RETURN;
+		pc += INSTRUCTION_SIZE;
+	}
+	return false;
+}
+
+static bool passes_call(struct usp_beam_search *search, uint64_t return_addr)
+{
+	uint64_t pc = return_addr - INSTRUCTION_SIZE;
+	uint32_t op;
+	if (may_leave_unset(search->memory, return_addr))
+		return true;
+	if (!usp_memory_u32(search->memory, pc, &op) || !is_direct_call(op) ||
+	    !is_helper(search, pc + jump_distance(op)))
+		return false;
+	search->may_be_settled = true;
+	return true;
+}
+
 static enum usp_beam_flow follow(struct usp_beam_search *search, struct usp_beam_path *path)
 {
 	uint64_t pc = path->pc;
@@ -237,8 +289,7 @@ static enum usp_beam_flow follow(struct usp_beam_search *search, struct usp_beam
 	if (is_jump(op))
 		return usp_beam_search_jump(search, path, pc + jump_distance(op));
 	if (is_call(op))
-		return may_leave_unset(search->memory, path->pc) ? USP_BEAM_FLOW_ON
-								 : USP_BEAM_FLOW_SETTLED;
+		return passes_call(search, path->pc) ? USP_BEAM_FLOW_ON : USP_BEAM_FLOW_SETTLED;
 	// add or sub x20, x20, #immediate
 	bool moves_stack = (op & 0xbf8003ff) == 0x91000294;
 	if (op == POP_LINK || (moves_stack && field(op, 30, 1)))
@@ -257,11 +308,11 @@ static enum usp_beam_flow follow(struct usp_beam_search *search, struct usp_beam
 
 static bool skip_unset(struct usp_memory *memory, const struct usp_beam_frame *frame, uint64_t *ret)
 {
-	if (!frame->point->site.code && !may_leave_unset(memory, frame->pc)) {
+	struct usp_beam_search search = { .memory = memory, .frame = frame, .follow = follow };
+	if (!frame->point->site.code && !passes_call(&search, frame->pc)) {
 		*ret = frame->sp;
 		return true;
 	}
-	struct usp_beam_search search = { .memory = memory, .frame = frame, .follow = follow };
 	return usp_beam_search_run(&search, (struct usp_beam_path){ frame->pc, frame->sp, false },
 				   ret);
 }

@@ -73,8 +73,9 @@ struct usp_beam_machine {
 extern const struct usp_beam_machine usp_beam_x86_64, usp_beam_arm64;
 
 // The search behind `skip_unset`. The compiler sets every slot before a call that may collect
-// garbage or raise an exception. So a slot that is unset now is touched or released before then on
-// any path, and whatever is touched or released lies within the frame.
+// garbage, or to a function, or that never returns. So a slot that is unset now is touched or
+// released before then on any path, and whatever is touched or released lies within the frame.
+// Other calls are passed: those to a helper in shared code, such as a comparison or a guard's BIF.
 struct usp_beam_path {
 	uint64_t pc, sp;
 	bool on_c_stack;
@@ -91,6 +92,7 @@ struct usp_beam_search {
 	struct usp_memory *memory;
 	const struct usp_beam_frame *frame;
 	uint64_t floor; // The answer so far.
+	bool may_be_settled; // A helper that was passed may be one that collects garbage.
 	size_t branch_count;
 	struct usp_beam_path branches[32];
 	// Runs the instruction at the path's pc.

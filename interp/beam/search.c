@@ -55,5 +55,5 @@ bool usp_beam_search_run(struct usp_beam_search *search, struct usp_beam_path pa
 		path = search->branches[--search->branch_count];
 	}
 	*ret = search->floor;
-	return settled;
+	return settled || search->may_be_settled;
 }

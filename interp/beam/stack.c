@@ -106,12 +106,23 @@ static void add_frame(struct builder *builder, const struct usp_beam_site *site)
 	usp_buffer_append(builder->request->hold->capture, &frame, sizeof(frame));
 }
 
-static bool find_floor(const struct usp_beam_stack_request *request,
-		       const struct usp_beam_frame *frame, uint64_t *ret)
+// How much of a frame may be unset depends on nothing but the instruction.
+static uint64_t unset_key(const struct usp_beam_site *site, uint64_t pc, bool interrupted)
 {
+	return usp_hash_mix(site->stamp, pc << 1 | interrupted) | 1;
+}
+
+static bool find_floor(const struct usp_beam_stack_request *request,
+		       const struct usp_beam_frame *frame, uint64_t key, uint64_t *ret)
+{
+	struct usp_beam_node *node = request->sites->node;
 	*ret = frame->sp;
-	return request->settled ||
-	       request->sites->node->machine->skip_unset(request->hold->memory, frame, ret);
+	if (request->settled)
+		return true;
+	if (!node->machine->skip_unset(request->hold->memory, frame, ret))
+		return false;
+	usp_memo_put(&node->unset_sizes, key, &(uint64_t){ *ret - frame->sp });
+	return true;
 }
 
 static bool add_innermost(struct builder *builder, const struct usp_beam_site *site, uint64_t floor)
@@ -130,8 +141,11 @@ static bool add_caller_of_shared_code(struct builder *builder, const struct usp_
 				      uint64_t pc, uint64_t sp)
 {
 	const struct usp_beam_frame frame = { builder->request->point, site, pc, sp };
-	uint64_t floor;
-	return find_floor(builder->request, &frame, &floor) && add_innermost(builder, site, floor);
+	uint64_t key = unset_key(site, pc, false), unset_size, floor;
+	if (usp_memo_get(&builder->request->sites->node->unset_sizes, key, &unset_size))
+		return add_innermost(builder, site, sp + unset_size);
+	return find_floor(builder->request, &frame, key, &floor) &&
+	       add_innermost(builder, site, floor);
 }
 
 // Shared code was called by a function, or by more shared code, or else was jumped to.
@@ -176,8 +190,7 @@ static bool start_at_point(struct builder *builder)
 	struct usp_beam_site *site = &point->site, caller;
 	if (!usp_beam_sites_find(request->sites, usp_beam_point_address(point), site))
 		return false;
-	// How much of a frame may be unset depends on nothing but the instruction.
-	uint64_t key = usp_hash_mix(site->stamp, point->regs.pc << 1 | point->interrupted) | 1;
+	uint64_t key = unset_key(site, point->regs.pc, point->interrupted);
 	uint64_t unset_size, floor;
 	if (site->code && usp_memo_get(&node->unset_sizes, key, &unset_size))
 		return add_innermost(builder, site, request->sp + unset_size);
@@ -195,10 +208,7 @@ static bool start_at_point(struct builder *builder)
 		return true;
 	}
 	const struct usp_beam_frame frame = { point, site, point->regs.pc, request->sp };
-	if (!find_floor(request, &frame, &floor))
-		return false;
-	usp_memo_put(&node->unset_sizes, key, &(uint64_t){ floor - request->sp });
-	return add_innermost(builder, site, floor);
+	return find_floor(request, &frame, key, &floor) && add_innermost(builder, site, floor);
 }
 
 bool usp_beam_stack_add_frames(const struct usp_beam_stack_request *request,

@@ -1,7 +1,7 @@
 // The JIT's conventions on x86_64 (erts/emulator/beam/jit/x86). Erlang code runs with rsp on the
 // Erlang stack, and moves it to the scheduler's registers, just below rbx, to call C.
+#include "interp/x86_decode.h"
 #include "machine.h"
-#include "x86_decode.h"
 
 enum {
 	RAX = 0,
@@ -41,6 +41,8 @@ enum {
 
 enum {
 	MAX_ROUTE_STEPS = 96,
+	NEAR_CALL_SIZE = 5,
+	TABLE_CALL_SIZE = 6,
 	MAX_FRAME_SIZE = 1024 * USP_BEAM_WORD,
 };
 
@@ -82,6 +84,19 @@ static bool is_indirect(const struct usp_x86_instruction *op, uint8_t operation)
 	return op->opcode == OP_INDIRECT && op->reg == operation;
 }
 
+// A target that is out of reach is called or jumped to through a table.
+static bool is_through_table(const struct usp_x86_instruction *op, uint8_t operation)
+{
+	return is_indirect(op, operation) && op->base == USP_X86_NO_REG &&
+	       op->rm == USP_X86_NO_REG && op->index == USP_X86_NO_REG;
+}
+
+// Only a BIF, a NIF and a receive are followed by `cmovnz r12, ...`.
+static bool renews_code_index(const struct usp_x86_instruction *op)
+{
+	return op->opcode == (USP_X86_MAP_0F | 0x45) && op->reg == R12;
+}
+
 static bool on_c_stack(const struct usp_regs *regs)
 {
 	return usp_beam_reg(regs, USP_X86_RBX) - regs->value[USP_X86_RSP] <=
@@ -98,19 +113,16 @@ static bool owns(const struct usp_regs *regs)
 	       (on_c_stack(regs) || usp_beam_reg(regs, USP_X86_R12) <= USP_BEAM_CODE_INDEXES);
 }
 
-// A target that is out of reach is jumped to through a table.
 static bool in_veneer(struct usp_memory *memory, const struct usp_beam_point *point)
 {
 	struct usp_x86_instruction op;
 	uint64_t pc = point->regs.pc;
 	return fetch(memory, pc, &op) &&
 	       ((is_jump(&op) && !usp_beam_in_module(&point->site, pc + op.size + op.immediate)) ||
-		(is_indirect(&op, INDIRECT_JUMP) && op.base == USP_X86_NO_REG &&
-		 op.rm == USP_X86_NO_REG));
+		is_through_table(&op, INDIRECT_JUMP));
 }
 
-// Only a BIF, a NIF and a receive are followed by `cmovnz r12, ...`, which renews the code index.
-// Then a NIF's result is tested, and after a BIF the process's flags.
+// After the code index is renewed, a NIF's result is tested, and after a BIF the process's flags.
 static enum usp_beam_callee find_callee(struct usp_memory *memory, uint64_t pc)
 {
 	struct usp_x86_instruction op;
@@ -118,8 +130,7 @@ static enum usp_beam_callee find_callee(struct usp_memory *memory, uint64_t pc)
 		pc += op.size;
 		if (op.opcode == OP_RET || is_jump(&op) || is_branch(&op))
 			break;
-		if (op.opcode != (USP_X86_MAP_0F | 0x45) || op.reg != R12 ||
-		    !fetch(memory, pc, &op))
+		if (!renews_code_index(&op) || !fetch(memory, pc, &op))
 			continue;
 		if (op.opcode == OP_TEST && op.rm == RAX)
 			return USP_BEAM_CALLEE_NIF;
@@ -169,7 +180,7 @@ struct x86_search {
 };
 
 // A call that never returns is followed by another clause, which cannot start by using flags or a
-// result in rax. Calls in guards are followed by just that, and only they may leave slots unset.
+// result in rax. Calls in guards are followed by just that.
 static bool follows_guard(struct usp_memory *memory, uint64_t pc)
 {
 	struct usp_x86_instruction op;
@@ -178,6 +189,60 @@ static bool follows_guard(struct usp_memory *memory, uint64_t pc)
 	unsigned row = op.opcode & ~0xf;
 	return is_branch(&op) || row == (USP_X86_MAP_0F | 0x40) || row == (USP_X86_MAP_0F | 0x90) ||
 	       (op.opcode == OP_TEST && op.rm == RAX);
+}
+
+// Of a call or a jump that ends at `end`. 0 if it is computed.
+static uint64_t target_of(struct usp_memory *memory, const struct usp_x86_instruction *op,
+			  uint64_t end)
+{
+	uint64_t target;
+	if (op->opcode != OP_INDIRECT)
+		return end + op->immediate;
+	return is_through_table(op, op->reg) &&
+			       usp_memory_u64(memory, end + op->displacement, &target)
+		       ? target
+		       : 0;
+}
+
+// Whether the usual way through shared code returns. That which calls a BIF does, but not for
+// erlang:error/1.
+static bool is_helper(const struct usp_beam_search *search, uint64_t pc)
+{
+	struct usp_x86_instruction op;
+	for (size_t left = MAX_ROUTE_STEPS; left && pc && fetch(search->memory, pc, &op); left--) {
+		if (is_jump(&op) || is_indirect(&op, INDIRECT_JUMP))
+			pc = target_of(search->memory, &op, pc + op.size);
+		else if (usp_beam_in_module(search->frame->site, pc) || renews_code_index(&op) ||
+			 op.opcode == OP_UD2)
+			break;
+		else if (op.opcode == OP_RET)
+			return true;
+		else
+			pc += op.size;
+	}
+	return false;
+}
+
+static bool passes_call(struct usp_beam_search *search, uint64_t return_addr, uint64_t target)
+{
+	if (follows_guard(search->memory, return_addr))
+		return true;
+	if (!is_helper(search, target))
+		return false;
+	// A collection takes nothing else for a return address.
+	search->may_be_settled |= return_addr % 4 == 0;
+	return true;
+}
+
+static uint64_t target_before(struct usp_memory *memory, uint64_t return_addr)
+{
+	struct usp_x86_instruction op;
+	for (size_t size = NEAR_CALL_SIZE; size <= TABLE_CALL_SIZE; size++) {
+		if (fetch(memory, return_addr - size, &op) && op.size == size &&
+		    (op.opcode == OP_CALL || is_through_table(&op, INDIRECT_CALL)))
+			return target_of(memory, &op, return_addr);
+	}
+	return 0;
 }
 
 static size_t stored_size(const struct usp_x86_instruction *op)
@@ -252,8 +317,9 @@ static enum usp_beam_flow follow_on_erlang_stack(struct usp_beam_search *search,
 	else if (op->opcode == OP_LEAVE)
 		return leave_frame(x86, path);
 	else if (op->opcode == OP_CALL || is_indirect(op, INDIRECT_CALL))
-		return follows_guard(search->memory, path->pc) ? USP_BEAM_FLOW_ON
-							       : USP_BEAM_FLOW_SETTLED;
+		return passes_call(search, path->pc, target_of(search->memory, op, path->pc))
+			       ? USP_BEAM_FLOW_ON
+			       : USP_BEAM_FLOW_SETTLED;
 	// A jump table is indexed by something other than the code index.
 	else if (is_indirect(op, INDIRECT_JUMP))
 		return op->index == USP_X86_NO_REG || op->index == R12 ? USP_BEAM_FLOW_RELEASED
@@ -289,7 +355,7 @@ static bool skip_unset(struct usp_memory *memory, const struct usp_beam_frame *f
 		uint64_t rdi = usp_beam_reg(&point->regs, USP_X86_RDI);
 		x86.rdi = rdi - frame->sp < MAX_FRAME_SIZE ? rdi : 0;
 		x86.rcx = usp_beam_reg(&point->regs, USP_X86_RCX);
-	} else if (!follows_guard(memory, frame->pc)) {
+	} else if (!passes_call(&x86.search, frame->pc, target_before(memory, frame->pc))) {
 		*ret = frame->sp;
 		return true;
 	}

@@ -1,7 +1,7 @@
 // The BEAM reader at instructions that a live test meets too seldom, on both architectures.
-#include "../../interp/beam/x86_decode.h"
 #include "../beam/fake_node.h"
 #include "check.h"
+#include "interp/x86_decode.h"
 #include "target/module.h"
 
 #include <capstone/capstone.h>
@@ -60,6 +60,46 @@ static void test_unset_slots_on_x86_64(void)
 	expect_clean(arch, CODE(X86_CALL, 0x74, 0, 0x48, 0x83, 0xc4, 16, 0xc3));
 	// An error, and a clause with a larger frame: mov [rsp+8], rax; call; mov [rsp+16], rax
 	expect_clean(arch, CODE(0x48, 0x89, 0x44, 0x24, 8, X86_CALL, 0x48, 0x89, 0x44, 0x24, 16));
+}
+
+// The function calls `shared`, and then sets one slot more than its frame has, or else the last.
+static void expect_past_call(const struct usp_arch *arch, const void *shared, size_t size,
+			     bool returns)
+{
+	const int32_t distance = FAKE_STUB - (FAKE_ENTRY(0) + 24);
+	const uint8_t early = returns ? 0 : 8, late = returns ? 8 : 16;
+	// mov [rsp+early], rax; nop dword [rax]; call shared; mov [rsp+late], rax; call
+	uint8_t x86[] = { 0x48,	    0x89, 0x44, 0x24, early, 0x0f, 0x1f,    0,
+			  X86_CALL, 0x48, 0x89, 0x44, 0x24,  late, X86_CALL };
+	memcpy(x86 + 9, &(int32_t){ distance - 5 }, 4);
+	// str x0, [x20, early]; nop; bl veneer; str x0, [x20, late]; blr x0
+	// veneer: movz x14, low; movk x14, high; br x14
+	const uint32_t arm64[] = { 0xf9000280 | early << 7,
+				   0xd503201f,
+				   0x94000003,
+				   0xf9000280 | late << 7,
+				   0xd63f0000,
+				   0xd280000e | FAKE_STUB << 5,
+				   0xf2a0000e | FAKE_BASE >> 16 << 5,
+				   0xd61f01c0 };
+	struct fake_node *fake = arch == &usp_arch_arm64 ? create_node(arch, arm64, sizeof(arm64))
+							 : create_node(arch, x86, sizeof(x86));
+	memcpy(fake->bytes + FAKE_STUB, shared, size);
+	expect(fake, fake_regs(fake, FAKE_ENTRY(0) + 16, TOP), true, right);
+	fake_node_destroy(fake);
+}
+
+static void test_only_a_helper_is_passed(void)
+{
+	// jne; ret
+	expect_past_call(&usp_arch_x86_64, CODE(0x75, 1, 0xc3), true);
+	expect_past_call(&usp_arch_arm64, WORDS(0x54000041, 0xd65f03c0), true);
+	// An error: jmp rax; ret
+	expect_past_call(&usp_arch_x86_64, CODE(0xff, 0xe0, 0xc3), false);
+	expect_past_call(&usp_arch_arm64, WORDS(0xd61f0000, 0xd65f03c0), false);
+	// A BIF, which may be erlang:error/1: the code index is renewed; ret
+	expect_past_call(&usp_arch_x86_64, CODE(0x44, 0x0f, 0x45, 0xe7, 0xc3), false);
+	expect_past_call(&usp_arch_arm64, WORDS(0xf1000f1f, 0xd65f03c0), false);
 }
 
 #define ARM64_CALL 0x94000000
@@ -197,6 +237,7 @@ int main(void)
 {
 	test_unset_slots_on_x86_64();
 	test_unset_slots_on_arm64();
+	test_only_a_helper_is_passed();
 	test_link_register();
 	test_half_built_prologue();
 	test_veneer_is_no_frame();

@@ -38,6 +38,7 @@ tail_call({extfunc, M, F, A} = Callee) ->
     [{tail, Callee} | [{body, Callee} || erlang:is_builtin(M, F, A), F /= apply]].
 
 name({extfunc, erlang, apply, _}) -> "any";
+name({extfunc, erlang, call_on_load_function, 1}) -> "any";
 name({extfunc, M, F, A}) -> name({M, F, A});
 name({M, F, A}) -> [atom_to_list(M), $:, atom_to_list(F), $/, integer_to_list(A)];
 name(any) -> "any".

@@ -1,7 +1,7 @@
 %% Each function allocates a frame over the return addresses that `litter` has just left there, and
 %% works for a while before it sets the slots.
 -module(stale).
--export([main/1, loop/2]).
+-export([main/1, loop/2, selects/4]).
 
 main([Milliseconds]) ->
     Map = maps:from_list([{{Key}, Key} || Key <- lists:seq(1, 100)]),
@@ -16,6 +16,8 @@ loop(Left, Map) ->
     guards(Map, {Left band 63}, [Left, 1.5]),
     litter(8),
     wide(Left),
+    litter(8),
+    ?MODULE:selects({Left, 2}, Left band 1 + 1, Map, {Left band 63 + 1}),
     loop(Left - 1, Map).
 
 litter(0) -> 0;
@@ -36,6 +38,15 @@ guards(Map, Key, List) ->
     B = leaf(A),
     C = leaf(B),
     leaf(A + B + C) + length(List).
+
+%% These BIFs are called outside a guard, and their results go to slots that are not yet set.
+selects(Tuple, Index, Map, Key) ->
+    A = element(Index, Tuple),
+    B = map_get(Key, Map),
+    C = is_map_key(Tuple, Map),
+    D = Tuple < Key,
+    E = leaf(A), F = leaf(B), G = leaf(E), H = leaf(F), I = leaf(G),
+    {A, B, C, D, E, F, G, H, I, leaf(I)}.
 
 wide(X) ->
     A = leaf(X), B = leaf(A), C = leaf(B), D = leaf(C), E = leaf(D), F = leaf(E), G = leaf(F),

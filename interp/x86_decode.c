@@ -1,4 +1,4 @@
-#include "x86_decode.h"
+#include "interp/x86_decode.h"
 
 #include "base/cursor.h"
 
