@@ -4,18 +4,13 @@
 #include "layout.h"
 
 #include "interp/memo.h"
+#include "interp/routine.h"
 #include "interp/runtime.h"
 
 #include <stdatomic.h>
 
-enum { USP_PY_FUNCTION_PARTS = 4 };
-
-// A C function, which a compiler may have split into a hot part and cold ones. ELF addresses.
 struct usp_py_function {
-	struct {
-		uint64_t start, end;
-	} parts[USP_PY_FUNCTION_PARTS];
-	size_t part_count;
+	struct usp_routine routine;
 	uint32_t frame_pointer_distance; // x86_64: rbp minus rsp, or 0 without a frame pointer.
 };
 

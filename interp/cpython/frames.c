@@ -382,8 +382,8 @@ static bool walk_unanchored(struct walker *walker, uint64_t frame)
 static bool is_starting(const struct walker *walker, uint64_t cframe_addr)
 {
 	const struct usp_walk *walk = walker->hold->walk;
-	uint64_t eval =
-		walker->process->facts->eval.parts[0].start + walker->process->attachment.bias;
+	uint64_t eval = walker->process->facts->eval.routine.parts[0].start +
+			walker->process->attachment.bias;
 	return walk->frames[0].pc - eval < PROLOGUE_SIZE_MAX &&
 	       usp_walk_owner(walk, 0, cframe_addr) == 0;
 }

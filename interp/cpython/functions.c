@@ -1,27 +1,13 @@
-// Recognises the dispatch loop's cold parts and the garbage collector, which no stripped file
-// names.
-//
-// Machine code is scanned for the bit patterns of branches, without being decoded. So one match
-// proves nothing: it takes several each way, or one that hits a function's start or a given string.
+// Recognises the dispatch loop and the garbage collector, which no stripped file names.
 #include "cpython.h"
 
 enum {
 	FUNCTION_SIZE_MAX = 1 << 20,
 	// A dispatch loop smaller than this has its opcodes elsewhere.
 	DISPATCH_SIZE_MIN = 20 << 10,
-	PROLOGUE_SIZE_MAX = 1024,
-	// So many branches lead into a cold part, and so many back.
-	COLD_BRANCHES_MIN = 3,
-	TARGET_MAX = 256,
 	CANDIDATE_MAX = 48,
 	ARM64_PAIR_DISTANCE_MAX = 16,
 	RODATA_MAX = 64 << 20,
-};
-
-enum edge {
-	EDGE_NONE,
-	EDGE_CALL,
-	EDGE_JUMP,
 };
 
 struct text {
@@ -48,98 +34,10 @@ static int64_t sign_extend(uint64_t value, unsigned bits)
 	return (int64_t)(value << (64 - bits)) >> (64 - bits);
 }
 
-// Looks at the four bytes at `offset`: an instruction on arm64, and a displacement on x86_64.
-static enum edge edge_at(const struct text *text, size_t offset, uint64_t *target_ret)
+static struct usp_py_function function_of(struct usp_module *module, struct usp_routine_part hot)
 {
-	const uint8_t *bytes = text->bytes.data + offset;
-	uint32_t word = usp_py_u32(bytes, 0);
-	if (text->is_arm64) {
-		*target_ret = text->start + offset + sign_extend(word, 26) * 4;
-		if (offset % 4 || (word & 0x7c000000) != 0x14000000) // b or bl
-			return EDGE_NONE;
-		return word >> 31 ? EDGE_CALL : EDGE_JUMP;
-	}
-	*target_ret = text->start + offset + 4 + (int32_t)word;
-	if (offset >= 1 && bytes[-1] == 0xe8)
-		return EDGE_CALL;
-	bool is_conditional = offset >= 2 && bytes[-2] == 0x0f && (bytes[-1] & 0xf0) == 0x80;
-	return is_conditional || (offset >= 1 && bytes[-1] == 0xe9) ? EDGE_JUMP : EDGE_NONE;
-}
-
-struct target {
-	uint64_t start, end;
-	unsigned inner_branches; // To anywhere but its start, which is where a tail call goes.
-};
-
-static struct target *target_around(struct usp_module *module, uint64_t addr,
-				    struct target *targets, size_t *count)
-{
-	for (size_t i = 0; i < *count; i++) {
-		if (targets[i].start <= addr && addr < targets[i].end)
-			return &targets[i];
-	}
-	struct target found = { 0 };
-	if (*count == TARGET_MAX || !usp_unwind_function(module, addr, &found.start, &found.end))
-		return NULL;
-	targets[*count] = found;
-	return &targets[(*count)++];
-}
-
-static void add_part(struct usp_py_function *function, uint64_t start, uint64_t end)
-{
-	if (function->part_count == USP_PY_FUNCTION_PARTS)
-		return;
-	function->parts[function->part_count].start = start;
-	function->parts[function->part_count++].end = end;
-}
-
-// Whether the code jumps into the middle of `hot`, as only another part of it would.
-static bool jumps_back(const struct usp_module *module, const struct target *part,
-		       const struct text *hot)
-{
-	if (part->end - part->start > FUNCTION_SIZE_MAX)
-		return false;
-	USP_CLEANUP(text_deinit)
-	struct text text = read_text(module, part->start, part->end - part->start);
-	uint64_t addr;
-	unsigned count = 0;
-	for (size_t offset = 0; offset + 4 <= text.bytes.size; offset++)
-		count += edge_at(&text, offset, &addr) == EDGE_JUMP && addr != hot->start &&
-			 addr - hot->start < hot->bytes.size;
-	return count >= COLD_BRANCHES_MIN;
-}
-
-static bool is_part_of(const struct usp_module *module, const struct target *part,
-		       const struct text *hot)
-{
-	// Some builds have all of the dispatch loop but its start in the cold part.
-	if (hot->bytes.size < PROLOGUE_SIZE_MAX && part->end - part->start > DISPATCH_SIZE_MIN)
-		return true;
-	return part->inner_branches >= COLD_BRANCHES_MIN && jumps_back(module, part, hot);
-}
-
-static struct usp_py_function with_cold_parts(struct usp_module *module, uint64_t start,
-					      uint64_t end)
-{
-	struct usp_py_function function = { 0 };
-	if (end - start > FUNCTION_SIZE_MAX)
-		return function;
-	add_part(&function, start, end);
-	function.frame_pointer_distance = usp_py_frame_pointer_distance(module, start);
-	USP_CLEANUP(text_deinit) struct text text = read_text(module, start, end - start);
-	struct target targets[TARGET_MAX], *target;
-	size_t count = 0;
-	uint64_t addr;
-	for (size_t offset = 0; offset + 4 <= text.bytes.size; offset++) {
-		if (edge_at(&text, offset, &addr) == EDGE_JUMP && (addr < start || addr >= end) &&
-		    (target = target_around(module, addr, targets, &count)))
-			target->inner_branches += addr != target->start;
-	}
-	for (size_t i = 0; i < count; i++) {
-		if (is_part_of(module, &targets[i], &text))
-			add_part(&function, targets[i].start, targets[i].end);
-	}
-	return function;
+	return (struct usp_py_function){ usp_routine_with_cold_parts(module, hot),
+					 usp_py_frame_pointer_distance(module, hot.start) };
 }
 
 // adrp, and soon after it an add of the offset within the page.
@@ -171,38 +69,15 @@ static bool refers_to(const struct text *text, uint64_t addr)
 	return false;
 }
 
-struct call_graph {
-	struct usp_module *module;
-	struct target functions[CANDIDATE_MAX]; // In the order of their distance from the first.
-	size_t count;
-};
-
-static void add_function(struct call_graph *graph, uint64_t addr)
+static bool uses_string(const struct usp_module *module, const struct usp_routine *routine,
+			uint64_t string)
 {
-	struct target found = { 0 };
-	for (size_t i = 0; i < graph->count; i++) {
-		if (graph->functions[i].start == addr)
-			return;
-	}
-	if (graph->count < CANDIDATE_MAX &&
-	    usp_unwind_function(graph->module, addr, &found.start, &found.end) &&
-	    found.start == addr)
-		graph->functions[graph->count++] = found;
-}
-
-// Whether the function uses the string. If not, its callees join the graph.
-static bool visit(struct call_graph *graph, const struct usp_py_function *function, uint64_t string)
-{
-	for (size_t i = 0; i < function->part_count; i++) {
-		uint64_t start = function->parts[i].start, addr;
+	for (size_t i = 0; i < USP_ROUTINE_PARTS && routine->parts[i].size; i++) {
 		USP_CLEANUP(text_deinit)
-		struct text text = read_text(graph->module, start, function->parts[i].end - start);
+		struct text text = read_text(module, routine->parts[i].start,
+					     USP_MIN(routine->parts[i].size, FUNCTION_SIZE_MAX));
 		if (refers_to(&text, string))
 			return true;
-		for (size_t offset = 0; offset + 4 <= text.bytes.size; offset++) {
-			if (edge_at(&text, offset, &addr) != EDGE_NONE)
-				add_function(graph, addr);
-		}
 	}
 	return false;
 }
@@ -218,25 +93,18 @@ static uint64_t find_string(const struct text *rodata, const char *prefix)
 // The collector is the function under PyGC_Collect that can print this for gc.DEBUG_STATS.
 static struct usp_py_function find_collector(struct usp_module *module, const struct text *rodata)
 {
-	struct call_graph graph = { .module = module };
+	struct usp_routine_part candidates[CANDIDATE_MAX]; // By their distance from the first.
 	uint64_t entry, string = find_string(rodata, "gc: collecting generation ");
-	if (string && usp_module_symbol(module, "PyGC_Collect", &entry, NULL))
-		add_function(&graph, entry);
-	for (size_t i = 0; i < graph.count; i++) {
-		struct usp_py_function function =
-			with_cold_parts(module, graph.functions[i].start, graph.functions[i].end);
-		if (visit(&graph, &function, string))
+	size_t count = string && usp_module_symbol(module, "PyGC_Collect", &entry, NULL) &&
+		       usp_routine_part_at(module, entry, &candidates[0]);
+	for (size_t i = 0; i < count; i++) {
+		struct usp_py_function function = function_of(module, candidates[i]);
+		if (uses_string(module, &function.routine, string))
 			return function;
+		count = usp_routine_callees(module, &function.routine, candidates, count,
+					    CANDIDATE_MAX);
 	}
 	return (struct usp_py_function){ 0 };
-}
-
-static uint64_t size_of(const struct usp_py_function *function)
-{
-	uint64_t size = 0;
-	for (size_t i = 0; i < function->part_count; i++)
-		size += function->parts[i].end - function->parts[i].start;
-	return size;
 }
 
 void usp_py_find_functions(struct usp_module *module, uint64_t eval_elf_vaddr, uint64_t eval_size,
@@ -246,29 +114,26 @@ void usp_py_find_functions(struct usp_module *module, uint64_t eval_elf_vaddr, u
 	usp_module_section(module, ".rodata", &start, &size);
 	USP_CLEANUP(text_deinit)
 	struct text rodata = read_text(module, start, USP_MIN(size, RODATA_MAX));
-	facts->eval = with_cold_parts(module, eval_elf_vaddr, eval_elf_vaddr + eval_size);
+	facts->eval = function_of(module, (struct usp_routine_part){ eval_elf_vaddr, eval_size });
 	facts->collector = find_collector(module, &rodata);
-	facts->tail_calls = facts->minor >= 14 && size_of(&facts->eval) < DISPATCH_SIZE_MIN;
+	facts->tail_calls =
+		facts->minor >= 14 && usp_routine_size(&facts->eval.routine) < DISPATCH_SIZE_MIN;
 	facts->has_jit = facts->minor >= 13 && find_string(&rodata, "JIT %s (%d)");
 	if (facts->has_jit && usp_module_export(module, "_PyJIT_Entry", &start, &size))
-		facts->jit_entry = with_cold_parts(module, start, start + size);
+		facts->jit_entry = function_of(module, (struct usp_routine_part){ start, size });
 	for (size_t i = 0; i < module->segment_count; i++) {
 		const struct usp_segment *segment = &module->segments[i];
 		if (segment->type == PT_LOAD && segment->flags & PF_X)
-			add_part(&facts->text, segment->elf_vaddr,
-				 segment->elf_vaddr + segment->file_size);
+			usp_routine_add_part(&facts->text.routine,
+					     (struct usp_routine_part){ segment->elf_vaddr,
+									segment->file_size });
 	}
 }
 
 bool usp_py_in_function(const struct usp_py_process *process,
 			const struct usp_py_function *function, uint64_t target_addr)
 {
-	uint64_t elf_vaddr = target_addr - process->attachment.bias;
-	for (size_t i = 0; i < function->part_count; i++) {
-		if (function->parts[i].start <= elf_vaddr && elf_vaddr < function->parts[i].end)
-			return true;
-	}
-	return false;
+	return usp_routine_has(&function->routine, target_addr - process->attachment.bias);
 }
 
 size_t usp_py_next_call(const struct usp_py_process *process,

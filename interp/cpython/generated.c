@@ -135,7 +135,7 @@ static const struct usp_py_function *jit_caller(const struct usp_py_process *pro
 						const uint64_t *words, size_t index, uint64_t pc)
 {
 	const struct usp_py_facts *facts = process->facts;
-	if (facts->jit_entry.part_count)
+	if (facts->jit_entry.routine.parts[0].size)
 		return usp_py_in_function(process, &facts->jit_entry, words[index])
 			       ? &facts->jit_entry
 			       : NULL;

@@ -1,7 +1,5 @@
 #include "binary.h"
 
-#include "unwind/unwind.h"
-
 #include <capstone/capstone.h>
 
 enum {
@@ -61,90 +59,45 @@ static uint64_t number_at(const char *text)
 	return strtoull(text + strspn(text, "+, #"), NULL, 0);
 }
 
-static bool is_call(const cs_insn *instruction)
+static size_t list_callees(struct usp_module *module, struct usp_routine_part caller,
+			   struct usp_routine_part ret[MAX_TARGETS])
 {
-	return !strcmp(instruction->mnemonic, "call") || !strcmp(instruction->mnemonic, "bl");
-}
-
-static bool is_jump(const cs_insn *instruction)
-{
-	return instruction->mnemonic[0] == 'j' || !strcmp(instruction->mnemonic, "b");
-}
-
-static bool routine_at(struct usp_module *module, uint64_t elf_vaddr, struct usp_ruby_routine *ret)
-{
-	uint64_t start, end;
-	if (!usp_unwind_function(module, elf_vaddr, &start, &end))
-		return false;
-	*ret = (struct usp_ruby_routine){ { { start, end - start } } };
-	return true;
-}
-
-// The other functions that a routine calls or jumps to directly.
-static size_t list_callees(struct usp_module *module, const struct usp_ruby_routine *routine,
-			   struct usp_ruby_routine ret[MAX_TARGETS])
-{
-	USP_CLEANUP(listing_deinit) struct listing listing;
-	listing_init(&listing, module, routine->parts[0].start, routine->parts[0].size);
-	size_t count = 0;
-	for (const cs_insn *next; count < MAX_TARGETS && (next = listing_next(&listing));) {
-		uint64_t target = is_call(next) || is_jump(next) ? number_at(next->op_str) : 0;
-		// The PLT is one large function, but is not entered at its start.
-		count += target && !usp_ruby_routine_has(routine, target) &&
-			 routine_at(module, target, &ret[count]) &&
-			 ret[count].parts[0].start == target;
-	}
-	return count;
-}
-
-// A function with a frame makes no conditional tail call, so such a jump leads to its other part.
-static void add_cold_part(struct usp_module *module, struct usp_ruby_routine *routine)
-{
-	USP_CLEANUP(listing_deinit) struct listing listing;
-	listing_init(&listing, module, routine->parts[0].start, routine->parts[0].size);
-	for (const cs_insn *next; (next = listing_next(&listing));) {
-		bool conditional = next->mnemonic[0] == 'j' && next->mnemonic[1] != 'm';
-		uint64_t target = conditional ? number_at(next->op_str) : 0;
-		struct usp_ruby_routine cold;
-		if (target && !usp_ruby_routine_has(routine, target) &&
-		    routine_at(module, target, &cold)) {
-			routine->parts[1] = cold.parts[0];
-			return;
-		}
-	}
+	return usp_routine_callees(module, &(struct usp_routine){ { caller } }, ret, 0,
+				   MAX_TARGETS);
 }
 
 static size_t list_exec_candidates(struct usp_module *module,
-				   struct usp_ruby_routine ret[MAX_TARGETS])
+				   struct usp_routine_part ret[MAX_TARGETS])
 {
 	uint64_t elf_vaddr;
 	if (usp_module_export(module, "rb_vm_exec", &elf_vaddr, NULL))
-		return routine_at(module, elf_vaddr, ret);
+		return usp_routine_part_at(module, elf_vaddr, ret);
 	// It is private from 3.3 on, but calls setjmp and so is never inlined.
-	struct usp_ruby_routine caller;
+	struct usp_routine_part caller;
 	if (!usp_module_export(module, "rb_iseq_eval", &elf_vaddr, NULL) ||
-	    !routine_at(module, elf_vaddr, &caller))
+	    !usp_routine_part_at(module, elf_vaddr, &caller))
 		return 0;
-	return list_callees(module, &caller, ret);
+	return list_callees(module, caller, ret);
 }
 
 static bool find_dispatch(struct usp_module *module, struct usp_ruby_binary *binary)
 {
-	struct usp_ruby_routine candidates[MAX_TARGETS], callees[MAX_TARGETS];
+	struct usp_routine_part candidates[MAX_TARGETS], callees[MAX_TARGETS];
+	struct usp_routine_part exec = { 0 }, loop = { 0 };
 	for (size_t i = list_exec_candidates(module, candidates); i--;) {
-		if (candidates[i].parts[0].size > MAX_EXEC_SIZE)
+		if (candidates[i].size > MAX_EXEC_SIZE)
 			continue;
-		for (size_t k = list_callees(module, &candidates[i], callees); k--;) {
-			if (callees[k].parts[0].size > binary->loop.parts[0].size) {
-				binary->exec = candidates[i];
-				binary->loop = callees[k];
+		for (size_t k = list_callees(module, candidates[i], callees); k--;) {
+			if (callees[k].size > loop.size) {
+				exec = candidates[i];
+				loop = callees[k];
 			}
 		}
 	}
-	if (binary->loop.parts[0].size < MIN_LOOP_SIZE)
+	if (loop.size < MIN_LOOP_SIZE)
 		return false;
-	add_cold_part(module, &binary->exec);
-	add_cold_part(module, &binary->loop);
+	binary->exec = usp_routine_with_cold_parts(module, exec);
+	binary->loop = usp_routine_with_cold_parts(module, loop);
 	return true;
 }
 

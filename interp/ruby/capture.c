@@ -3,15 +3,11 @@
 #include "base/clock.h"
 #include "base/cursor.h"
 #include "jit.h"
-#include "lines.h"
 #include "stack.h"
 
 enum {
 	// Before any success, this many failures are no longer bad luck.
 	MAX_EARLY_FAILURES = 100,
-	MAX_INSTRUCTION_WORDS = 4,
-	// The usual path of a simple instruction lies this near to the start of its handler.
-	HANDLER_BYTES = 128,
 };
 
 // What the native frames say about a thread.
@@ -105,39 +101,6 @@ static bool list_frames(struct usp_hold *hold, struct usp_memory *memory, struct
 	return capture->truncated || (control.flags & USP_RUBY_KIND_MASK) == USP_RUBY_KIND_DUMMY;
 }
 
-// The loop moves the pc at a jump, and some way into each instruction: before 3.3, at the very end
-// of those that call no method. So at the start of a line, the instruction before the pc may be one
-// that was jumped over. Its first word is the address of its handler, as is that of the one at the
-// pc, and the loop's native pc tells which of the two runs.
-static enum usp_ruby_running find_running(const struct usp_ruby *ruby, struct usp_memory *memory,
-					  const struct usp_frame *loop,
-					  const struct usp_ruby_frame *top)
-{
-	const struct usp_code *code = top->function.code;
-	uint32_t position = usp_ruby_position(top);
-	bool in_helper = !loop->interrupted;
-	if ((in_helper && !usp_ruby_before(ruby->facts->layout, 3, 3)) || !position ||
-	    !usp_ruby_pc_is_inside(top) ||
-	    usp_ruby_line_at(code, position) == usp_ruby_line_at(code, position - 1))
-		return USP_RUBY_RUNNING_BEFORE_PC;
-
-	uint64_t words[MAX_INSTRUCTION_WORDS + 1];
-	size_t at_pc = USP_MIN(position, MAX_INSTRUCTION_WORDS), before = at_pc - 1;
-	if (!usp_memory_read(memory, top->control.pc - at_pc * 8, words, (at_pc + 1) * 8))
-		return USP_RUBY_RUNNING_UNKNOWN;
-	while (before && !usp_ruby_routine_has(&ruby->facts->binary.loop,
-					       words[before] - ruby->attachment.bias))
-		before--;
-	uint64_t into_before = usp_frame_address(loop) - words[before];
-	uint64_t into_at_pc = usp_frame_address(loop) - words[at_pc];
-	// Of the handlers that call a helper, those that move the pc last are short.
-	if (USP_MIN(into_before, into_at_pc) >= HANDLER_BYTES)
-		return in_helper ? USP_RUBY_RUNNING_BEFORE_PC : USP_RUBY_RUNNING_UNKNOWN;
-	if (into_before == into_at_pc)
-		return USP_RUBY_RUNNING_UNKNOWN;
-	return into_before < into_at_pc ? USP_RUBY_RUNNING_BEFORE_PC : USP_RUBY_RUNNING_AT_PC;
-}
-
 static bool copy_frames(struct usp_ruby *ruby, struct usp_hold *hold,
 			const struct usp_ruby_thread *thread, const struct signs *signs)
 {
@@ -170,8 +133,8 @@ static bool copy_frames(struct usp_ruby *ruby, struct usp_hold *hold,
 	if (!usp_ruby_identify(ruby, &with_copies, thread->epochs, capture->frames, shown))
 		return false;
 	if (signs->loop && !signs->compiled && !capture->in_c && shown)
-		capture->running =
-			find_running(ruby, hold->memory, signs->loop, &capture->frames[0]);
+		capture->boundary =
+			usp_ruby_boundary_read(ruby, hold, signs->loop, &capture->frames[0]);
 	return true;
 }
 

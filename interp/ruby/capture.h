@@ -1,6 +1,7 @@
 // What a hold leaves for a worker.
 #pragma once
 
+#include "boundary.h"
 #include "function.h"
 #include "gc.h"
 #include "root.h"
@@ -10,17 +11,10 @@ struct usp_ruby_frame {
 	struct usp_ruby_function function;
 };
 
-// Which instruction a frame is running.
-enum usp_ruby_running {
-	USP_RUBY_RUNNING_BEFORE_PC, // As in every caller.
-	USP_RUBY_RUNNING_AT_PC,
-	USP_RUBY_RUNNING_UNKNOWN,
-};
-
 struct usp_ruby_capture {
 	const char *thread_name;
 	bool call_stored_pc; // The innermost frame is compiled, and stored its pc for a call to C.
-	enum usp_ruby_running running; // Of the innermost frame.
+	struct usp_ruby_boundary boundary; // Of the innermost frame.
 	bool collecting;
 	bool truncated;
 	struct usp_ruby_stack_start stack_start; // Only if the native walk stopped short.

@@ -69,8 +69,8 @@ static enum site classify_site(struct usp_ruby *ruby, uint64_t target_addr)
 	}
 	if (!after_call)
 		return SITE_NONE;
-	bool dispatch = usp_ruby_routine_has(&facts->binary.exec, elf_vaddr) ||
-			usp_ruby_routine_has(&facts->binary.loop, elf_vaddr);
+	bool dispatch = usp_routine_has(&facts->binary.exec, elf_vaddr) ||
+			usp_routine_has(&facts->binary.loop, elf_vaddr);
 	return dispatch ? SITE_DISPATCH : SITE_OTHER;
 }
 

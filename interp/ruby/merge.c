@@ -169,7 +169,8 @@ static bool find_line(const struct pairing *pairing, size_t index, bool maybe_co
 {
 	const struct usp_ruby_frame *frame = &pairing->capture->frames[index];
 	enum usp_ruby_running running =
-		index == 0 ? pairing->capture->running : USP_RUBY_RUNNING_BEFORE_PC;
+		index == 0 ? usp_ruby_boundary_judge(pairing->ruby, &pairing->capture->boundary)
+			   : USP_RUBY_RUNNING_BEFORE_PC;
 	*ret = 0;
 	if (running == USP_RUBY_RUNNING_UNKNOWN ||
 	    (index == 0 && maybe_compiled && !has_stored_pc(pairing)))

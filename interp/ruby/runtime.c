@@ -41,7 +41,20 @@ static void destroy_facts(void *opaque)
 	usp_memo_deinit(&facts->call_sites);
 	usp_memo_deinit(&facts->method_callers);
 	usp_memo_deinit(&facts->roots);
+	usp_ruby_handlers_deinit(&facts->handlers);
 	free(facts);
+}
+
+static struct usp_ruby_facts *with_handlers(struct usp_ruby_facts *facts,
+					    const struct usp_module *module)
+{
+	const struct usp_routine_part *parts = facts->binary.loop.parts;
+	for (size_t i = 0; i < USP_ROUTINE_PARTS && parts[i].size; i++) {
+		USP_CLEANUP(usp_branches_deinit)
+		struct usp_branches branches = usp_routine_branches(module, parts[i]);
+		usp_ruby_handlers_add(&facts->handlers, parts[i].start, &branches);
+	}
+	return facts;
 }
 
 static void *detect(struct usp_module *module)
@@ -65,7 +78,7 @@ static void *detect(struct usp_module *module)
 			   "showing its native frames only",
 			   version, module->path);
 	else
-		return usp_ruby_facts_create(layout, &binary, version);
+		return with_handlers(usp_ruby_facts_create(layout, &binary, version), module);
 	return NULL;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "binary.h"
+#include "handlers.h"
 #include "interp/memo.h"
 #include "interp/runtime.h"
 #include "objects.h"
@@ -13,6 +14,7 @@ struct usp_ruby_facts {
 	const struct usp_ruby_layout *layout;
 	char description[32];
 	struct usp_ruby_binary binary;
+	struct usp_ruby_handlers handlers;
 	_Atomic uint64_t symbols_elf_vaddr; // Of ruby_global_symbols, once a process has shown it.
 	struct usp_memo call_sites; // Whether an ELF address follows an indirect call.
 	struct usp_memo method_callers; // The functions that were seen to call a C method.
@@ -53,9 +55,9 @@ static inline struct usp_ruby_reader usp_ruby_reader_of(const struct usp_ruby *r
 }
 
 static inline bool usp_ruby_frame_in(const struct usp_ruby *ruby, const struct usp_frame *frame,
-				     const struct usp_ruby_routine *routine)
+				     const struct usp_routine *routine)
 {
-	return usp_ruby_routine_has(routine, usp_frame_address(frame) - ruby->attachment.bias);
+	return usp_routine_has(routine, usp_frame_address(frame) - ruby->attachment.bias);
 }
 
 static inline bool usp_ruby_is_anonymous(const struct usp_frame *frame)

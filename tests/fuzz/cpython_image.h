@@ -191,8 +191,8 @@ static inline struct image *image_create(const struct usp_py_table *table)
 		.minor = table->minor,
 		.layout = table->headers,
 		.symbols = { 0, IMAGE_CODE_TYPE, IMAGE_STRING_TYPE },
-		.eval = { .parts = { { IMAGE_EVAL, IMAGE_EVAL + 0x10000 } }, .part_count = 1 },
-		.text = { .parts = { { IMAGE_EVAL, 2 * IMAGE_EVAL } }, .part_count = 1 },
+		.eval = { .routine = { { { IMAGE_EVAL, 0x10000 } } } },
+		.text = { .routine = { { { IMAGE_EVAL, IMAGE_EVAL } } } },
 	};
 	image->module.path = "python";
 	image->mapping.module = &image->module;

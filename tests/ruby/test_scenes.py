@@ -130,7 +130,7 @@ def test_a_sleeping_thread_lends_its_stack_to_none(exact):
 
 def test_garbage_collection_shows(exact):
     exact.under("Object#collect").require(lambda stack: stack.has("[gc]"), 0.8)
-    exact.under("Object#allocate").require(lambda stack: stack.has("[gc]"), 0.03)
+    exact.under("Object#allocate").require(lambda stack: stack.has("[gc]"), 0.8)
     burning(exact).require(lambda stack: not stack.has("[gc]"), 0.995)
 
 
@@ -167,7 +167,8 @@ def test_no_line_that_is_jumped_over(module_box, ruby, exact):
         return source[line - 1] if line else ""
 
     stacks = exact.under("Object#branch")
-    stacks.require(lambda stack: "Jumped over" not in text(stack), 0.98, FEW)
+    stacks.require(lambda stack: "Jumped over" not in text(stack), 0.99, 500)
     if not ruby.jit:
-        stacks.require(text, 0.75, FEW)
-        stacks.under("[gc]").require(lambda stack: "that allocates" in text(stack), NEARLY_ALL, 5)
+        stacks.require(text, 0.75)
+        stacks.under("[gc]").require(
+            lambda stack: "that allocates" in text(stack), NEARLY_ALL, FEW)

@@ -1,7 +1,6 @@
 # Sleeps three quarters of the time, and prints the share that it measured: doze.rb ROUNDS
 require_relative "common"
 
-def now = Process.clock_gettime(Process::CLOCK_MONOTONIC)
 def work = repeat_for(0.025) { Native.burn(100_000) }
 def rest(seconds) = sleep(seconds)
 

@@ -9,7 +9,7 @@ def work
   seen = (Thread.current[:seen] ||= {})
   stack = caller_locations(1).map { |place| "#{place.label}@#{place.lineno}" }.reverse.join(";")
   seen[stack] ||= $stdout.write("stack #{stack}\n")
-  Native.burn(600_000)
+  Native.burn(3_000_000)
 end
 
 def play(&scene) = repeat_for(SECONDS, &scene)
@@ -76,7 +76,7 @@ def in_ractor = work
 def in_fork = work
 def asleep = sleep
 def collect = GC.start
-def allocate = Array.new(100) { "x" * 10 }
+def allocate = "x" * 10
 def fibonacci(n) = n < 2 ? n : fibonacci(n - 1) + fibonacci(n - 2)
 def compute = fibonacci(20)
 
@@ -95,6 +95,15 @@ def branch(count)
       count += 1 # Jumped over.
     end
     text = "text" # The line that allocates.
+    unless text
+      next if count # Jumped over.
+    end
+    case count & 0
+    when 1
+      @count = count # Jumped over.
+    when 0
+      text = count
+    end
     if text
       count -= 1
     else
@@ -123,10 +132,13 @@ play { outer }
 2.times { play { deep(1000) } }
 2.times { play { deep_in_c(200) } }
 2.times { play { collect } }
+GC.stress = true # Each allocation collects.
 2.times { play { allocate } }
+play { branch(1) }
+GC.stress = false
 3.times { play { compute } }
 play { look_up }
-3.times { play { branch(10_000) } }
+10.times { play { branch(10_000) } }
 Thread.new do
   Thread.current.name = "a name of more than fifteen bytes"
   play { in_thread }
