@@ -64,6 +64,7 @@ def record_cases(box, version, *options, env=None):
     recording = box.record(python.path, *options, cpython.workload(box, "cases.py"),
                            cpython.leaves(box), "loop", "calls", "callbacks", env=env)
     Path(f"/tmp/perf-{recording.stdout.split()[1]}.map").unlink(missing_ok=True)
+    cpython.require_verified(recording.stacks)
     stacks = verified(recording.stacks)
     stacks.under("hot_loop").require(
         lambda stack: names(stack) == ["<module>", "case_loop", "repeat", "hot_loop"], 0.97, 125)

@@ -31,7 +31,7 @@ def require_calls(stacks, case, *expected, leaf="leaf_a", samples=30):
 
 
 def test_samples_are_verified_and_whole(recording, stacks):
-    recording.stacks.require(lambda stack: stack.verified, 0.75)
+    cpython.require_verified(recording.stacks)
     stacks.where(lambda stack: not stack.has("inner_generator")).require(
         lambda stack: stack.whole, 0.99)
 

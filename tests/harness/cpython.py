@@ -61,6 +61,12 @@ def verified(stacks):
     return stacks.where(lambda stack: stack.verified)
 
 
+def require_verified(stacks):
+    """Of cases.py. How often a hold lasts through 100 callbacks depends on the machine's speed."""
+    stacks.where(lambda stack: not stack.has("call_back")).require(
+        lambda stack: stack.verified, 0.92, samples=500)
+
+
 def line_of(workload, text):
     """The number of the one line of a workload that holds this text."""
     lines = (ROOT / "tests/cpython/workloads" / workload).read_text().splitlines()

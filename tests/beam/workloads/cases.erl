@@ -48,7 +48,9 @@ count(Left, Sum) -> count(Left - 1, (Sum + Left) band 16#ffff).
 
 traced() -> {count_traced(100000, 0)}.
 count_traced(0, Sum) -> Sum;
-count_traced(Left, Sum) -> count_traced(Left - 1, (Sum + Left) band 16#ffff).
+%% Divides, so that the tracer does not get nearly all of the time.
+count_traced(Left, Sum) ->
+    count_traced(Left - 1, (Sum + 9999991) rem (Left + 7919) rem (Left + 101) rem Left).
 
 bif() -> {hash(500, lists:seq(1, 1000))}.
 hash(0, _) -> ok;

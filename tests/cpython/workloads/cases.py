@@ -16,9 +16,12 @@ releasing = ctypes.CDLL(sys.argv[1])
 
 
 def repeat(function, *arguments):
+    """Seldom reads the CPU clock, as a thread that does so all the time is harder to hold."""
     end = time.thread_time() + SPAN
-    while time.thread_time() < end:
-        function(*arguments)
+    while (left := end - time.thread_time()) > 0:
+        next_look = time.monotonic() + left
+        while time.monotonic() < next_look:
+            function(*arguments)
 
 
 def work():
@@ -137,7 +140,7 @@ def case_subinterpreter():
         def inside():
             end = time.thread_time() + {SPAN}
             while time.thread_time() < end:
-                for _ in range(10000):
+                for _ in range(300000):
                     pass
         inside()"""
     old = sys.version_info < (3, 13)

@@ -89,7 +89,7 @@ function cases.spills()
   spilling(C)
 end
 
-local function power(x) return math.sin(x) + 1 end
+local function power(x) return math.sin(x * 1e15) + 1 end -- A large angle is slow.
 
 function cases.library()
   local x = 0.5
@@ -135,15 +135,15 @@ function cases.exits()
   end
 end
 
-local function compiled(x)
-  for i = 1, 70 do x = math.max(x, i) * 2 + math.min(x, 3) / (i + 1) - math.abs(x - i) end
-end
+-- A long trace, or else the time would go to the system calls that map each trace's memory.
+local compiled = loadstring(
+  "local x = ... for i = 1, 70 do "
+  .. ("x = math.max(x, i) * 0.5 + math.min(x, 3) / (i + 1) - math.abs(x - i) "):rep(100) .. "end",
+  "=compiled")
 
 function cases.compiler()
-  for _ = 1, 10 do
-    jit.flush()
-    compiled(1)
-  end
+  jit.flush()
+  compiled(1)
 end
 
 -- Each prototype and trace takes the address of one that has gone, and differs only in its names.
@@ -151,7 +151,7 @@ local generation = 0
 function cases.churn()
   generation = generation + 1
   local side = generation % 2 == 0 and "a" or "b"
-  local source = ("local function work_@(C) for _ = 1, 500 do C.leaf_@(1000) end end work_@(...)")
+  local source = ("local function work_@(C) for _ = 1, 500 do C.leaf_@(5000) end end work_@(...)")
   local chunk = loadstring(source:gsub("@", side), "=chunk_" .. side)
   chunk(C)
   chunk = nil
