@@ -37,6 +37,8 @@ static struct usp_error *cannot_write(const char *path, int code)
 		remedy = "name a file in a folder that you may write to";
 	else if (code == ENOSPC || code == EDQUOT)
 		remedy = "free some space, or name a file on another disk";
+	else if (code == EBUSY)
+		remedy = "a file that is mounted by itself cannot be replaced, so mount its folder";
 	else if (code == EMFILE)
 		remedy = "raise the limit with 'ulimit -n'";
 	if (remedy) {
@@ -86,6 +88,14 @@ static bool is_protected(const struct destination *destination)
 	       status.st_mode & S_ISVTX && user != status.st_uid;
 }
 
+// As after `docker run -v FILE:FILE`. Linux tells from 5.8; before, the rename fails.
+static bool is_mounted(const char *path)
+{
+	struct statx status;
+	return statx(AT_FDCWD, path, 0, 0, &status) == 0 &&
+	       status.stx_attributes & STATX_ATTR_MOUNT_ROOT;
+}
+
 // Returns an errno, or 0.
 static int destination_init(struct destination *destination, const char *path)
 {
@@ -100,7 +110,11 @@ static int destination_init(struct destination *destination, const char *path)
 		return EISDIR;
 	if (faccessat(AT_FDCWD, path, W_OK, AT_EACCESS) != 0)
 		return errno;
-	return !is_stream(&destination->status) && is_protected(destination) ? EPERM : 0;
+	if (is_stream(&destination->status))
+		return 0;
+	if (is_mounted(path))
+		return EBUSY;
+	return is_protected(destination) ? EPERM : 0;
 }
 
 // The name is hidden, so that a merge of the folder passes it by.

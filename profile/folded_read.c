@@ -25,6 +25,7 @@ struct reader {
 	struct usp_intern frames; // Their text.
 	USP_VECTOR(uint32_t) frame_locations, stack;
 	int64_t total;
+	uint64_t line_count, two_number_count; // Of lines with a stack.
 };
 
 static void reader_deinit(struct reader *reader)
@@ -198,6 +199,19 @@ static char *trim_end(const char *start, char *end)
 	return end;
 }
 
+static bool ends_in_number(const char *start, const char *end)
+{
+	const char *digits = end;
+	while (digits > start && isdigit((unsigned char)digits[-1]))
+		digits--;
+	return digits < end && digits > start && isblank((unsigned char)digits[-1]);
+}
+
+static bool is_comment(const char *line)
+{
+	return *line == '#' && (!line[1] || (line[1] == ' ' && !strchr(line, ';')));
+}
+
 static struct usp_error *parse_line(struct reader *reader)
 {
 	char *line = (char *)usp_buffer_text(&reader->line);
@@ -206,7 +220,7 @@ static struct usp_error *parse_line(struct reader *reader)
 	// Files that were joined end to end have a mark in the middle.
 	if (usp_starts_with(line, BYTE_ORDER_MARK))
 		line += strlen(BYTE_ORDER_MARK);
-	if (!*line || (usp_starts_with(line, "# ") && !strchr(line, ';')))
+	if (!*line || is_comment(line))
 		return NULL;
 	while (word > line && !isblank((unsigned char)word[-1]))
 		word--;
@@ -219,6 +233,8 @@ static struct usp_error *parse_line(struct reader *reader)
 	if (!usp_total_add(&reader->total, count))
 		return usp_error_format("the counts add up to more than the limit of 2^62");
 	const char *stack_end = trim_end(line, word);
+	reader->line_count++;
+	reader->two_number_count += ends_in_number(line, stack_end);
 	return add_stack(reader, line + strspn(line, " \t"), stack_end, count);
 }
 
@@ -243,6 +259,9 @@ struct usp_error *usp_folded_read(struct usp_source *source, struct usp_profile 
 		if (error || (error = parse_line(&reader)))
 			return error;
 	}
+	if (reader.line_count > 1 && reader.two_number_count == reader.line_count)
+		usp_notice(
+			"every line of some folded stacks ends in two numbers, as from difffolded.pl; the first is taken as part of a name");
 	usp_profile_count_markers(profile);
 	return NULL;
 }

@@ -42,16 +42,26 @@ static void add_path(struct loading *loading, const char *path, bool optional)
 	*usp_vector_add(&loading->optional) = optional;
 }
 
+static bool has_ending(const char *name, const char *const *endings)
+{
+	while (*endings && !usp_ends_with(name, *endings))
+		endings++;
+	return *endings;
+}
+
 // Such a file must be readable. Any other in a folder counts only if it looks like a profile.
 static bool is_named_as_profile(const char *name)
 {
-	static const char *const endings[] = { ".pb.gz",  ".pb",	".pprof",
-					       ".folded", ".collapsed", ".folded.gz" };
-	for (size_t i = 0; i < USP_COUNT(endings); i++) {
-		if (usp_ends_with(name, endings[i]))
-			return true;
-	}
-	return false;
+	static const char *const endings[] = { ".pb.gz",     ".pb",	   ".pprof", ".folded",
+					       ".collapsed", ".folded.gz", NULL };
+	return has_ending(name, endings);
+}
+
+// Perf keeps the recording before the last as perf.data.old.
+static bool is_named_as_backup(const char *name)
+{
+	static const char *const endings[] = { "~", ".bak", ".old", ".orig", NULL };
+	return has_ending(name, endings);
 }
 
 static bool is_output(const struct loading *loading, const struct stat *file)
@@ -66,13 +76,14 @@ static bool is_output(const struct loading *loading, const struct stat *file)
 }
 
 // `record -o x.pb.gz -o x.folded` leaves one recording in two files.
-static bool has_pprof_twin(const char *path)
+static bool has_pprof_twin(const struct loading *loading, const char *path)
 {
 	if (!usp_ends_with(path, ".folded"))
 		return false;
 	USP_CLEANUP(usp_freep)
 	char *twin = usp_format("%.*s.pb.gz", (int)(strlen(path) - strlen(".folded")), path);
-	return access(twin, F_OK) == 0;
+	struct stat status;
+	return stat(twin, &status) == 0 && !is_output(loading, &status);
 }
 
 // `perf record --threads` leaves a folder. Reading its file `data` takes in the other parts.
@@ -111,7 +122,9 @@ static void add_listed_file(struct loading *loading, const FTSENT *entry, const 
 	if (stat(entry->fts_path, &status) != 0) {
 		if (is_profile)
 			add_path(loading, entry->fts_path, false); // Reading it reports the cause.
-	} else if (has_pprof_twin(entry->fts_path)) {
+	} else if (is_named_as_backup(entry->fts_name)) {
+		usp_notice("%s is taken for a backup, and left out", entry->fts_path);
+	} else if (has_pprof_twin(loading, entry->fts_path)) {
 		usp_notice(
 			"where a folder has both NAME.pb.gz and NAME.folded, only the first is read");
 	} else if (S_ISREG(status.st_mode) && !is_output(loading, &status) &&

@@ -13,7 +13,7 @@ function summaryOf(side, heading) {
     facts.push(metric.unit === "count" ? amount : `${amount} ${metric.name}`);
   }
   if (side.durationNs) {
-    facts.push(`${formatAmount(side.durationNs, { unit: "nanoseconds" })} elapsed`);
+    facts.push(`${formatAmount(side.durationNs, { unit: "nanoseconds" })} recorded`);
   }
   if (side.scale !== 1) facts.push(`drawn × ${side.scale.toPrecision(3)}`);
   const doubts = ["truncated", "unverified", "lost"].map(name => {

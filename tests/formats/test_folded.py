@@ -29,7 +29,7 @@ FORMS = {
     "indented": ("  " + TEXT.replace("\n", "\n  ")).encode(),
     "no last newline": TEXT.rstrip().encode(),
     "end-of-file mark": (TEXT + "\x1a").encode(),
-    "comment": ("# taken in 2024\n" + TEXT).encode(),
+    "comment": ("# taken in 2024\n#\n" + TEXT).encode(),
     "decimal point": TEXT.replace("\n", ".0\n").encode(),
     "trailing semicolon": TABBED.replace("\t", "; ").encode(),
     "gzip": gzip.compress(TEXT.encode()),
@@ -65,6 +65,11 @@ def test_an_unreadable_line_is_named(box, line):
     assert "x.folded:3: " in message and f"'{line.split()[-1]}'" in message
 
 
+def test_two_counts_on_every_line_get_a_warning(box):
+    assert "two numbers" in report(box, "-", input="a;b 1 2\na;c 3 4\n").stderr
+    assert report(box, "-", input="a;thread 1 2\na;c 4\n").stderr == ""
+
+
 def test_counts_cannot_overflow(box):
     (box.path / "x.folded").write_text(f"a;b {2**61}\n")
     assert folded(box, "x.folded") == {"a;b": 2**61}
@@ -86,7 +91,7 @@ def test_frames_of_other_producers(box):
         "<module>": ("python", 1), "run": ("python", 1), "<main> - job.rb": ("ruby", 7),
         "total - job.rb": ("ruby", 7), "java": ("native", 5), "schedule": ("kernel", 5),
         "Ljava/util/Map:::get_[j]": ("jit", 5), "cart:total/1": ("beam", 6), "sum": ("lua", 6),
-        "Array#each": ("ruby", 6)}
+        "Array#each": ("ruby", 6), "[unknown]": ("native", 2)}
     assert folded(box, "x.folded")["[unknown]"] == 2
 
 

@@ -122,6 +122,7 @@ def test_a_folder_counts_each_recording_once(box):
     Pprof().add("main", 100).save(folder / ".snapshot/a.pb.gz")
     (folder / "slurm-7.out").write_text("step 1\nstep 2\n")
     (folder / "loop").symlink_to(".")
+    Pprof().add("main", 100).save(folder / "a.pb.gz.old")
     (folder / "latest.pb.gz").symlink_to("a.pb.gz")
     (folder / "linked.pb.gz").symlink_to(Pprof().add("main", 1000).save(box.path / "elsewhere"))
     os.mkfifo(folder / "fifo")
@@ -129,6 +130,13 @@ def test_a_folder_counts_each_recording_once(box):
         done = report(box, "prof", "-o", "prof/all.pb.gz")
         assert "not profiles: 2" in done.stderr
         assert folded(box, "prof/all.pb.gz") == {"main": 1011}
+
+
+def test_the_output_does_not_hide_folded_stacks_of_its_name(box):
+    (box.path / "a.folded").write_text("a;b 1\n")
+    for _ in range(2):
+        report(box, ".", "-o", "a.pb.gz")
+        assert folded(box, "a.pb.gz") == {"a;b": 1}
 
 
 def test_the_folder_of_perf_record_threads_is_one_recording(box):

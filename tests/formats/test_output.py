@@ -99,6 +99,12 @@ def test_an_input_may_be_the_output(box):
     assert folded(box, "sum.pb.gz") == {"a;b": 3}
 
 
+def test_a_file_that_is_mounted_by_itself_is_refused_at_the_start(box):
+    box.run("touch", "host.svg", "x.svg")
+    script = f"mount --bind host.svg x.svg && exec {box.unspool} report missing -o x.svg"
+    assert "mount its folder" in box.run("unshare", "-Urm", "sh", "-c", script, status=1).stderr
+
+
 def test_outputs_are_checked_before_inputs_are_read(box):
     (box.path / "folder.svg").mkdir()
     (box.path / "kept.svg").touch(0o444)

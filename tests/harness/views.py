@@ -1,6 +1,7 @@
 """Profiles whose every figure is known, for the tests of the flame graphs and the timelines."""
 import re
 
+from harness.formats import field, varint
 from harness.stacks import MARKERS
 
 LANGUAGE_TAGS = {"": "", "py": "[python]", "rb": "[ruby]", "lua": "[lua]", "erl": "[beam]"}
@@ -21,15 +22,9 @@ SHOP = [
 ]
 
 
-def varint(number):
-    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + varint(number >> 7)
-
-
 def message(*fields):
     """Encodes pairs of a field's number and an integer or bytes, as protocol buffers do."""
-    return b"".join(
-        varint(number << 3) + varint(value) if isinstance(value, int)
-        else varint(number << 3 | 2) + varint(len(value)) + value for number, value in fields)
+    return b"".join(field(*pair) for pair in fields)
 
 
 def pprof(samples, lost=0):
