@@ -51,6 +51,7 @@ struct usp_reader {
 	bool is_starved; // The tracker's thread is reading in its place.
 	struct usp_happenings happenings;
 	atomic_size_t waiting_bytes; // Read without the lock too.
+	atomic_bool lacks_rules; // Likewise. A waiting sample needs a worker to find its rules.
 	uint64_t lost[USP_LOSS_COUNT];
 	struct feed feeds[USP_MAX_LANES];
 };
@@ -192,7 +193,11 @@ static void take_sample(struct usp_reader *reader, struct feed *feed, uint64_t p
 	};
 	bool was_urgent = usp_reader_is_urgent(reader);
 	reader->waiting_bytes += sample->allocated_size;
-	if (!was_urgent && usp_reader_is_urgent(reader))
+	// Until a worker has seen it, every such sample stops at the same frame.
+	bool is_deferred = sample->walk.count && sample->walk.stop == USP_STOP_DEFERRED;
+	if (is_deferred)
+		reader->lacks_rules = true;
+	if (is_deferred || (!was_urgent && usp_reader_is_urgent(reader)))
 		eventfd_write(reader->context->wake_fd, 1);
 }
 
@@ -355,7 +360,7 @@ void usp_reader_join(struct usp_reader *reader)
 
 bool usp_reader_is_urgent(const struct usp_reader *reader)
 {
-	return reader->waiting_bytes >= URGENT_BYTES;
+	return reader->waiting_bytes >= URGENT_BYTES || reader->lacks_rules;
 }
 
 uint64_t usp_reader_collect(struct usp_reader *reader, uint64_t now_ns,
@@ -374,6 +379,7 @@ uint64_t usp_reader_collect(struct usp_reader *reader, uint64_t now_ns,
 		*usp_vector_add(happenings) = *happening;
 	reader->happenings.count = 0;
 	reader->waiting_bytes = 0;
+	reader->lacks_rules = false;
 	for (size_t cause = 0; cause < USP_LOSS_COUNT; cause++) {
 		usp_pipeline_count_lost(reader->context->pipeline, cause, reader->lost[cause]);
 		reader->lost[cause] = 0;

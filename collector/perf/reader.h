@@ -18,7 +18,8 @@ void usp_reader_destroy(struct usp_reader *reader);
 void usp_reader_ask_to_stop(struct usp_reader *reader);
 void usp_reader_join(struct usp_reader *reader);
 
-// Whether so much waits to be collected that the reader has woken the tracker's thread.
+// Whether what waits to be collected is so much, or so pressing, that the reader has woken the
+// tracker's thread.
 bool usp_reader_is_urgent(const struct usp_reader *reader);
 // Moves what has happened on the CPU to `happenings`, and its losses to the pipeline. `now_ns` was
 // read before the call. Returns the time before which nothing more will come. It never waits.

@@ -129,7 +129,10 @@ static uint64_t step(struct usp_source *source)
 	uint64_t now_ns = usp_now_ns();
 	drain_sideband(perf, now_ns);
 	bool is_due = now_ns >= perf->next_tick_ns;
-	if (is_due || any_reader_is_urgent(perf))
+	bool is_urgent = any_reader_is_urgent(perf);
+	if (is_urgent)
+		perf->next_batch_ns = now_ns;
+	if (is_due || is_urgent)
 		pass_on(perf, now_ns);
 	if (!is_due)
 		return perf->next_tick_ns;
