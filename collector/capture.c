@@ -4,6 +4,9 @@
 
 #include <sys/eventfd.h>
 
+// Generated code that was running this recently is taken to be there still.
+#define CODE_LASTS_NS (10 * USP_MS)
+
 enum {
 	// In system calls and pages: about a hundredth of a second at the very worst.
 	READ_BUDGET = 16384,
@@ -21,6 +24,7 @@ struct usp_capturer {
 	int wake_fd;
 	struct usp_unwinder *unwinder;
 	struct usp_plan *plan; // The last one used, which is nearly always the next one too.
+	pid_t jit_pid; // The last process in which a hold met generated code of no known runtime.
 	struct usp_frame *frames;
 	struct usp_saved_regs *saved;
 	struct usp_buffer captures[USP_MAX_INTERPS], scratch, stack;
@@ -184,12 +188,41 @@ static void trim_slice(struct usp_sample *draft)
 		draft->slice.end = draft->slice.next + used + ROOT_MARGIN;
 }
 
+static bool has_generated_code(const struct usp_walk *walk)
+{
+	for (size_t i = 0; i < walk->count; i++) {
+		if (walk->frames[i].mapping && !walk->frames[i].mapping->module)
+			return true;
+	}
+	return false;
+}
+
+// A worker comes too late to read generated code, without which it may not get past a frame.
+static void unwind_slice_by_live_code(struct usp_capturer *capturer, struct usp_sample *draft)
+{
+	struct usp_plan *plan = plan_for(capturer, draft->pid);
+	if (!plan || plan->interps.count)
+		return;
+	draft->capture_plan = plan;
+	usp_live_init(&capturer->live, &plan->image->remote, draft->tid, READ_BUDGET);
+	use_slice(capturer, draft);
+	unwind(capturer, draft, true, NULL);
+	if (capturer->live.memory.late_reads)
+		draft->walk.count = 0;
+}
+
 void usp_capture_preempted(struct usp_capturer *capturer, struct usp_sample *draft,
 			   bool compare_stack)
 {
-	// Without a hold there is no hurry: a worker unwinds the slice.
-	if (!draft->held || !draft->arch || draft->is_32_bit)
+	if (!draft->arch || draft->is_32_bit)
 		return;
+	// Without a hold there is no other hurry: a worker unwinds the slice.
+	if (!draft->held) {
+		if (draft->pid == capturer->jit_pid &&
+		    usp_now_ns() < draft->time_ns + CODE_LASTS_NS)
+			unwind_slice_by_live_code(capturer, draft);
+		return;
+	}
 	struct usp_plan *plan = draft->capture_plan = plan_for(capturer, draft->pid);
 	struct usp_remote stranger;
 	if (!plan)
@@ -200,6 +233,8 @@ void usp_capture_preempted(struct usp_capturer *capturer, struct usp_sample *dra
 	if (plan) {
 		unwind(capturer, draft, true, NULL);
 		capture_runtimes(capturer, draft);
+		if (!plan->interps.count && has_generated_code(&draft->walk))
+			capturer->jit_pid = draft->pid;
 	}
 	if (!plan || draft->walk.stop == USP_STOP_DEFERRED || draft->walk.stop == USP_STOP_UNMAPPED)
 		copy_window(capturer, draft);

@@ -14,9 +14,9 @@ struct usp_capturer *usp_capturer_create(const struct usp_stack_settings *settin
 					 struct usp_tracker *tracker, int wake_fd);
 void usp_capturer_destroy(struct usp_capturer *capturer);
 
-// For a thread that was just preempted, and whose slice the kernel took. It reads the process only
-// if `draft->held`, and with `compare_stack` clears that if the live stack is no longer the slice.
-// The draft then points into the capturer, until its next call.
+// For a thread that was just preempted, and whose slice the kernel took. It reads the process's
+// data only if `draft->held`, and with `compare_stack` clears that if the live stack is no longer
+// the slice. The draft then points into the capturer, until its next call.
 void usp_capture_preempted(struct usp_capturer *capturer, struct usp_sample *draft,
 			   bool compare_stack);
 // For a thread that is blocked or stopped, of which only registers are known. The caller is the

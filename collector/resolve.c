@@ -67,7 +67,8 @@ static size_t read_copied(struct usp_memory *memory, uint64_t addr, void *buffer
 static bool take_frames(struct usp_walk *walk, const struct usp_sample *sample)
 {
 	const struct usp_plan *plan = sample->plan;
-	if (!sample->held || !sample->walk.count || sample->capture_plan->image != plan->image)
+	if ((!sample->held && sample->read_end_ns) || !sample->walk.count ||
+	    sample->capture_plan->image != plan->image)
 		return false;
 	walk->stop = sample->walk.stop;
 	walk->last_regs = sample->walk.last_regs;

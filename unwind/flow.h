@@ -19,6 +19,15 @@ struct usp_flow_node {
 	bool queued;
 };
 
+// Whether a frame with this pc is at the node: about to run it, or in its call.
+static inline bool usp_flow_node_has_frame(const struct usp_flow_node *node, uint64_t pc,
+					   bool interrupted)
+{
+	if (interrupted)
+		return node->addr == pc;
+	return node->instruction.flow == USP_FLOW_CALL && node->addr + node->instruction.size == pc;
+}
+
 enum { USP_DEAD_ENDS_MAX = 8 };
 
 // One thread's scratch space. Zeroed storage is an empty one.

@@ -161,9 +161,7 @@ static bool infer_from(struct usp_flow_graph *graph, struct usp_text *text,
 	bool found = false;
 	function.is_balanced = explore_function(graph, text, function.start);
 	usp_vector_each (node, &graph->nodes) {
-		bool is_call = node->instruction.flow == USP_FLOW_CALL;
-		if (interrupted ? node->addr == pc
-				: is_call && node->addr + node->instruction.size == pc)
+		if (usp_flow_node_has_frame(node, pc, interrupted))
 			found = rule_at_node(graph, &function, node, !interrupted, &rule);
 	}
 	if (!found)

@@ -1,120 +1,209 @@
+// A function that keeps no frame pointer leaves an outer frame's in the register, and a step by
+// that would skip its caller. But its return address then lies between sp and the frame pointer, or
+// in a register. So any address of code there is a suspect. Most are left over from earlier calls,
+// and only the instructions can tell which.
 #include "jit.h"
 
-#include "base/hash.h"
-#include "infer.h"
-
 enum {
-	WINDOW_BEFORE = 64,
-	WINDOW_SIZE = 320,
-	BUDGET = 40, // Instructions, at about a microsecond each.
+	WORD = 8,
+	SEARCH_SIZE_MAX = 8 << 10,
+	SUSPECTS_MAX = 4,
 };
 
-static bool sets(const struct usp_instruction *instruction, unsigned reg, unsigned base)
+struct inquiry {
+	struct usp_jit_reader *reader;
+	const struct usp_arch *arch;
+	const struct usp_frame *frame;
+	const struct usp_regs *regs;
+	uint64_t pc_mask;
+
+	uint64_t fp; // 0 if it is unknown.
+	uint64_t record_pc; // The return address that it leads to, or 0.
+	uint64_t link; // A suspect in a register, or 0.
+	uint64_t suspects[SUSPECTS_MAX]; // The lowest on the stack.
+	size_t suspect_count;
+	bool stack_is_clear;
+	bool stack_ends; // It cannot be read as far as the frame pointer.
+};
+
+// The word without its signature if it is an address of code, or else 0.
+static uint64_t as_code(const struct inquiry *inquiry, uint64_t word)
 {
-	for (size_t i = 0; i < instruction->effect_count; i++) {
-		const struct usp_effect *effect = &instruction->effects[i];
-		if (effect->kind == USP_EFFECT_MOVE && effect->reg == reg && effect->base == base)
-			return true;
-	}
-	return false;
+	uint64_t pc = word & inquiry->pc_mask;
+	const struct usp_mapping *mapping = usp_space_find(inquiry->reader->request->space, pc - 1);
+	// The stack itself may be executable.
+	bool is_near_sp = pc - inquiry->frame->sp < SEARCH_SIZE_MAX;
+	return mapping && !is_near_sp ? pc : 0;
 }
 
-// The frame pointer is not the frame's own if the code ahead sets it, or returns without it. A
-// stub, which runs straight to a jump through memory, leaves the return to its target.
-static bool find_rule_ahead(struct usp_flow_graph *graph, struct usp_text *text,
-			    const struct usp_frame *frame, struct usp_rule *ret)
+static uint64_t code_at(const struct inquiry *inquiry, uint64_t addr)
 {
-	const struct usp_arch *arch = text->arch;
-	usp_flow_start_in_frame(graph, text, frame->pc, frame->interrupted, BUDGET);
-	// On arm64, a far jump within a function looks the same.
-	bool may_be_stub = frame->interrupted && arch == &usp_arch_x86_64;
-	for (const struct usp_flow_node *node; (node = usp_flow_next(graph));) {
-		enum usp_flow flow = node->instruction.flow;
-		if ((flow == USP_FLOW_RETURN || (flow == USP_FLOW_LINKED_JUMP && may_be_stub)) &&
-		    usp_rule_until_return(arch, &node->state, ret))
-			return true;
-		may_be_stub &= flow == USP_FLOW_NEXT || flow == USP_FLOW_PADDING;
-		if (sets(&node->instruction, arch->fp_reg, arch->sp_reg)) {
-			struct usp_state state = node->state;
-			usp_state_step(&state, arch, &node->instruction);
-			return usp_rule_until_record(arch, &state, ret);
+	uint64_t word;
+	return usp_memory_u64(inquiry->reader->request->memory, addr, &word)
+		       ? as_code(inquiry, word)
+		       : 0;
+}
+
+static void search_stack(struct inquiry *inquiry)
+{
+	const struct usp_frame *frame = inquiry->frame;
+	uint64_t word, addr = frame->sp;
+	usp_regs_get(inquiry->regs, inquiry->arch->fp_reg, &inquiry->fp);
+	for (; addr != inquiry->fp && addr - frame->sp < SEARCH_SIZE_MAX &&
+	       inquiry->suspect_count < SUSPECTS_MAX;
+	     addr += WORD) {
+		if (!usp_memory_u64(inquiry->reader->request->memory, addr, &word)) {
+			inquiry->stack_ends = inquiry->fp > addr;
+			break;
 		}
+		// A copy of its own pc proves nothing: a recursion's first caller would show too.
+		uint64_t pc = as_code(inquiry, word);
+		if (pc && pc != frame->pc)
+			inquiry->suspects[inquiry->suspect_count++] = pc;
 	}
-	return false;
+	inquiry->stack_is_clear = addr == inquiry->fp && !inquiry->suspect_count;
+	if (inquiry->fp - frame->sp < SEARCH_SIZE_MAX)
+		inquiry->record_pc = code_at(inquiry, inquiry->fp + WORD);
 }
 
-// Without its code, only the stack can show that an interrupted function has no frame yet: its
-// return address is then still where the call left it.
-static bool may_lack_frame(const struct usp_unwind_request *request, const struct usp_frame *frame,
-			   const struct usp_regs *regs)
+// On x86_64, generated code may pop its return address into any register for a while.
+static void search_registers(struct inquiry *inquiry)
 {
-	const struct usp_arch *arch = request->arch;
-	uint64_t fp, link, words[2];
-	if (!usp_regs_get(regs, arch->fp_reg, &fp))
-		return true;
-	if (usp_regs_get(regs, arch->link_reg, &link))
-		return usp_space_find(request->space, link) &&
-		       !(usp_memory_read(request->memory, fp, words, sizeof(words)) &&
-			 words[1] == link);
-	if (fp == frame->sp || !usp_memory_read(request->memory, frame->sp, words, sizeof(words)))
-		return false;
-	return usp_space_find(request->space, words[words[0] == fp]);
+	const struct usp_regs *regs = inquiry->regs;
+	unsigned link_reg = inquiry->arch->link_reg;
+	bool has_link = link_reg != USP_REG_COUNT;
+	uint32_t left = has_link ? regs->known & UINT32_C(1) << link_reg : regs->known;
+	for (; left && !inquiry->link; left &= left - 1) {
+		uint64_t pc = as_code(inquiry, regs->value[__builtin_ctz(left)]);
+		if (pc && pc != inquiry->record_pc && pc != inquiry->frame->pc &&
+		    (has_link || usp_jit_follows_call(inquiry->reader, pc)))
+			inquiry->link = pc;
+	}
 }
 
-static void read_window(struct usp_memory *memory, const struct usp_frame *frame, uint8_t *window,
-			struct usp_memory *ret)
+// Whether the frame's sp is what its own code takes it for.
+static bool has_exact_sp(const struct inquiry *inquiry)
 {
-	uint64_t start = frame->pc - USP_MIN(frame->pc - frame->mapping->start, WINDOW_BEFORE);
-	size_t size = USP_MIN(frame->mapping->end - start, WINDOW_SIZE);
-	// Code that is on a thread's stack stays as it is, so this read cannot come too late.
-	unsigned late_reads = memory->late_reads;
-	*ret = (struct usp_memory){ .slice_addr = start, .slice = window };
-	ret->slice_size = usp_memory_read_some(memory, start, window, size);
-	memory->late_reads = late_reads;
+	const struct usp_frame *frame = inquiry->frame;
+	if (frame->sp_is_least || !frame->sp_is_presumed)
+		return !frame->sp_is_least;
+	struct usp_rule callee = usp_jit_look_ahead(inquiry->reader, frame - 1, true).rule;
+	return callee.kind != USP_RULE_NONE && !(callee.flags & USP_RULE_PRESUMED);
 }
 
-static size_t read_window_end(struct usp_memory *memory, uint64_t addr, void *buffer, size_t size)
+// The return address that a rule gives, or 0 if that is no code or cannot be trusted.
+static uint64_t caller_by(const struct inquiry *inquiry, const struct usp_rule *rule)
 {
-	if (!usp_memory_in_slice(memory, addr, 1))
+	const struct usp_arch *arch = inquiry->arch;
+	uint64_t base, word;
+	int32_t record;
+	if (rule->kind == USP_RULE_NONE || !usp_regs_get(inquiry->regs, rule->cfa_reg, &base))
 		return 0;
-	size = USP_MIN(size, memory->slice_addr + memory->slice_size - addr);
-	memcpy(buffer, memory->slice + (addr - memory->slice_addr), size);
-	return size;
+	uint64_t cfa = base + rule->cfa_offset;
+	bool is_confirmed =
+		usp_rule_has_frame_record(rule, arch, &record) && cfa + record == inquiry->fp;
+	if (rule->cfa_reg == arch->sp_reg && !is_confirmed && !has_exact_sp(inquiry))
+		return 0;
+	if (rule->return_reg == USP_REG_COUNT)
+		return code_at(inquiry, cfa + rule->return_offset);
+	return usp_regs_get(inquiry->regs, rule->return_reg, &word) ? as_code(inquiry, word) : 0;
 }
 
-struct usp_rule usp_jit_rule(struct usp_jit_cache *cache, struct usp_flow_graph *graph,
-			     const struct usp_unwind_request *request,
-			     const struct usp_frame *frame, const struct usp_regs *regs)
+// Whether the call before `return_pc` leads to the frame's pc, and by a rule that leads back.
+static bool was_called_from(const struct inquiry *inquiry, uint64_t return_pc, struct usp_rule *ret)
 {
-	static const struct usp_rule none = { .kind = USP_RULE_NONE };
-	// JITs keep frame pointers as a rule. A file that we cannot read gets no such credit.
-	struct usp_rule usual =
-		frame->mapping->module ? none : usp_frame_record_rule(request->arch);
-	uint64_t *framed = &cache->framed[usp_hash_u64(frame->pc) % USP_COUNT(cache->framed)];
-	if (!frame->interrupted && *framed == frame->pc)
-		return usual;
+	if (!return_pc)
+		return false;
+	*ret = usp_jit_rule_since_call(inquiry->reader, inquiry->frame, return_pc);
+	return caller_by(inquiry, ret) == return_pc;
+}
 
-	uint8_t window[WINDOW_SIZE];
-	struct usp_text text = { .arch = request->arch };
-	read_window(request->memory, frame, window, &text.memory);
-	text.memory.read = read_window_end;
-	if (!usp_memory_in_slice(&text.memory, frame->pc - !frame->interrupted, 1))
-		return frame->interrupted && may_lack_frame(request, frame, regs) ? none : usual;
-
-	uint64_t key = usp_hash_mix(usp_hash_bytes(window, text.memory.slice_size),
-				    frame->pc << 1 | frame->interrupted);
-	__typeof__(&cache->rules[0]) cached = &cache->rules[key % USP_JIT_CACHE_SIZE];
-	if (cached->key != key && !find_rule_ahead(graph, &text, frame, &cached->rule))
-		cached->rule = none;
-	cached->key = key;
-	const struct usp_rule *rule = &cached->rule;
-	// The frame pointer is the surer way where both work: a callee may pop its arguments.
-	if (usual.kind != USP_RULE_NONE &&
-	    (rule->kind == USP_RULE_NONE || usp_rule_has_frame_record(rule, request->arch, NULL))) {
-		if (!frame->interrupted)
-			*framed = frame->pc;
-		if (!frame->interrupted || rule->kind == USP_RULE_NONE)
-			return usual;
+static bool find_call(const struct inquiry *inquiry, struct usp_rule *ret)
+{
+	for (size_t i = 0; i < inquiry->suspect_count; i++) {
+		if (was_called_from(inquiry, inquiry->suspects[i], ret))
+			return true;
 	}
-	return *rule;
+	return was_called_from(inquiry, inquiry->link, ret) ||
+	       was_called_from(inquiry, inquiry->record_pc, ret);
+}
+
+// Whether a rule by the frame pointer describes a frame as large as the one on the stack.
+static bool fits(const struct inquiry *inquiry, const struct usp_rule *rule)
+{
+	return rule->frame_size &&
+	       inquiry->fp + rule->cfa_offset - inquiry->frame->sp == (uint64_t)rule->frame_size;
+}
+
+// The prologue may be that of the function before.
+static bool find_prologue(const struct inquiry *inquiry, struct usp_rule *ret)
+{
+	*ret = usp_jit_rule_since_prologue(inquiry->reader, inquiry->frame);
+	return caller_by(inquiry, ret) && (ret->cfa_reg != inquiry->arch->fp_reg ||
+					   fits(inquiry, ret) || !has_exact_sp(inquiry));
+}
+
+// Where sp may be off, the size of a frame proves nothing either way.
+static bool find_function(const struct inquiry *inquiry, struct usp_rule *ret)
+{
+	if (has_exact_sp(inquiry))
+		return false;
+	*ret = usp_jit_rule_of_function(inquiry->reader, inquiry->frame);
+	return caller_by(inquiry, ret);
+}
+
+// JITs keep frame pointers as a rule. A file that we cannot read gets no such credit.
+static bool may_follow_frame_pointer(const struct inquiry *inquiry)
+{
+	return !inquiry->frame->mapping->module;
+}
+
+static bool look_ahead(const struct inquiry *inquiry, bool far, struct usp_rule *ret)
+{
+	struct usp_jit_finding found = usp_jit_look_ahead(inquiry->reader, inquiry->frame, far);
+	*ret = found.rule;
+	if (caller_by(inquiry, ret))
+		return true;
+	if (!may_follow_frame_pointer(inquiry) || found.sets_frame_pointer)
+		return false;
+	*ret = usp_frame_record_rule(inquiry->arch);
+	if (found.uses_frame_pointer ||
+	    (inquiry->stack_is_clear && (!inquiry->link || (far && found.drops_link))))
+		return true;
+	if (far || !inquiry->record_pc || found.rule.kind != USP_RULE_NONE)
+		return false;
+	struct usp_rule body = usp_jit_rule_of_function(inquiry->reader, inquiry->frame);
+	return fits(inquiry, &body);
+}
+
+// The cheaper evidence comes first.
+static bool find_rule(const struct inquiry *inquiry, struct usp_rule *ret)
+{
+	// On arm64 the instructions are always worth reading: they tell where the frame ends.
+	if (may_follow_frame_pointer(inquiry) && inquiry->stack_is_clear &&
+	    !inquiry->frame->interrupted && inquiry->arch == &usp_arch_x86_64) {
+		*ret = usp_frame_record_rule(inquiry->arch);
+		return true;
+	}
+	return look_ahead(inquiry, false, ret) || look_ahead(inquiry, true, ret) ||
+	       find_call(inquiry, ret) || find_function(inquiry, ret) ||
+	       find_prologue(inquiry, ret);
+}
+
+enum usp_stop usp_jit_rule(struct usp_jit_reader *reader, const struct usp_frame *frame,
+			   const struct usp_regs *regs, uint64_t pc_mask, struct usp_rule *ret)
+{
+	struct inquiry inquiry = {
+		.reader = reader,
+		.arch = reader->request->arch,
+		.frame = frame,
+		.regs = regs,
+		.pc_mask = pc_mask,
+	};
+	search_stack(&inquiry);
+	if (frame->interrupted)
+		search_registers(&inquiry);
+	if (find_rule(&inquiry, ret))
+		return USP_GO_ON;
+	return inquiry.stack_ends && !inquiry.suspect_count ? USP_STOP_NO_MEMORY : USP_STOP_NO_RULE;
 }

@@ -33,6 +33,17 @@ static const struct pattern context_starts[] = {
 	PATTERN(arm64, "\x5f\x24\x03\xd5\xe0\x03\x13\xaa"), // or bti c.
 };
 
+// The return address that Boost.Context plants, as does its copy in PHP: make_fcontext's `finish`.
+static const struct pattern before_fiber_ends[] = {
+	PATTERN(x86_64, "\xff\xe3"), // jmp rbx
+	PATTERN(arm64, "\x01\x4c\0\xf9\xc0\x03\x5f\xd6"), // str x1, [x0, 0x98]; ret
+};
+static const struct pattern fiber_ends[] = {
+	PATTERN(x86_64, "\x48\x31\xff\xe8"), // xor rdi, rdi; call _exit
+	PATTERN(x86_64, "\xf3\x0f\x1e\xfa\x48\x31\xff\xe8"),
+	PATTERN(arm64, "\0\0\x80\xd2"), // mov x0, 0
+};
+
 // Each sets the number of clone or clone3.
 static const struct pattern clone_numbers[] = {
 	PATTERN(x86_64, "\xb8\x38\0\0\0"),   PATTERN(x86_64, "\xb8\xb3\x01\0\0"),
@@ -75,6 +86,20 @@ static bool any_ends_at(struct usp_text *text, const struct pattern *patterns, s
 
 #define STARTS_AT(text, patterns, addr) any_starts_at(text, patterns, USP_COUNT(patterns), addr)
 #define ENDS_AT(text, patterns, addr) any_ends_at(text, patterns, USP_COUNT(patterns), addr)
+
+bool usp_is_prologue(const struct usp_arch *arch, uint64_t addr, const uint8_t *bytes)
+{
+	uint32_t words[2];
+	memcpy(words, bytes, sizeof(words));
+	// push rbp, and then mov rbp, rsp or sub rsp, N; each has two encodings.
+	if (arch == &usp_arch_x86_64)
+		return words[0] == 0xe5894855 || words[0] == 0xec8b4855 || words[0] == 0xec834855 ||
+		       words[0] == 0xec814855;
+	// stp x29, x30, [sp, -N]!, or sub sp, sp, N and then stp x29, x30, [sp, M].
+	return addr % sizeof(*words) == 0 &&
+	       ((words[0] & 0xffc07fff) == 0xa9807bfd ||
+		((words[0] & 0xff8003ff) == 0xd10003ff && (words[1] & 0xffc07fff) == 0xa9007bfd));
+}
 
 bool usp_follows_call(struct usp_text *text, uint64_t addr)
 {
@@ -143,7 +168,8 @@ bool usp_landmark_rule(struct usp_decoder *decoder, struct usp_text *text, uint6
 		*ret = (struct usp_rule){ .function = pc,
 					  .kind = USP_RULE_ROOT,
 					  .flags = USP_RULE_TRAMPOLINE };
-	} else if (in_clone_child(decoder, text, pc)) {
+	} else if ((STARTS_AT(text, fiber_ends, pc) && ENDS_AT(text, before_fiber_ends, pc)) ||
+		   in_clone_child(decoder, text, pc)) {
 		*ret = (struct usp_rule){ .kind = USP_RULE_ROOT };
 	} else {
 		return false;

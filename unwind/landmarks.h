@@ -1,8 +1,13 @@
-// Short pieces of code that are known by their bytes: where signals return and threads start.
+// Short pieces of code that are known by their bytes: where signals return, and threads or
+// functions start.
 #pragma once
 
 #include "flow.h"
 
+enum { USP_PROLOGUE_SIZE = 8 };
+
+// Whether that many bytes, which lie at `addr`, begin by saving the frame pointer in a new frame.
+bool usp_is_prologue(const struct usp_arch *arch, uint64_t addr, const uint8_t *bytes);
 // Whether a call ends at this address.
 bool usp_follows_call(struct usp_text *text, uint64_t addr);
 // The rule for a frame in a trampoline or at the start of a thread. False for other code.

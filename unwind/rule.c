@@ -23,7 +23,7 @@ struct usp_rule usp_frame_record_rule(const struct usp_arch *arch)
 {
 	struct usp_rule rule = {
 		.kind = USP_RULE_OFFSETS,
-		.flags = USP_RULE_INFERRED,
+		.flags = USP_RULE_INFERRED | USP_RULE_PRESUMED,
 		.cfa_reg = arch->fp_reg,
 		.cfa_offset = 16,
 		.return_reg = USP_REG_COUNT,
@@ -59,10 +59,37 @@ static void keep_registers(const struct usp_regs *regs, uint32_t mask, struct us
 
 // Compilers go on describing a register as saved after the epilogue has popped it. The slot is
 // then below sp, where a sample has no copy of it.
-static bool was_popped(const struct usp_expression_input *input, uint64_t slot_addr)
+static bool was_popped(uint64_t sp, uint64_t slot_addr)
 {
 	enum { RED_ZONE_SIZE = 128 };
-	return input->regs->value[input->arch->sp_reg] - slot_addr - 1 < RED_ZONE_SIZE;
+	return sp - slot_addr - 1 < RED_ZONE_SIZE;
+}
+
+static enum usp_stop restore_slots(const struct usp_rule *rule,
+				   const struct usp_expression_input *input, uint64_t cfa,
+				   struct usp_regs *caller)
+{
+	// Copies, which no write to the caller's registers makes the compiler read again.
+	const struct usp_memory at_hand = *input->memory;
+	const uint64_t sp = input->regs->value[input->arch->sp_reg];
+	const int16_t *slot = rule->slots;
+	uint32_t known = caller->known | rule->saved;
+	for (uint32_t left = rule->saved; left; left &= left - 1) {
+		uint64_t addr = cfa + *slot++ * 8;
+		unsigned reg = __builtin_ctz(left);
+		uint64_t *value = &caller->value[reg];
+		// A register that still gives the CFA is not the caller's yet, wherever sp is.
+		if (was_popped(sp, addr) && reg != rule->cfa_reg) {
+			*value = input->regs->value[reg];
+			known &= (input->regs->known & ~rule->lost) | ~(UINT32_C(1) << reg);
+		} else if (usp_memory_in_slice(&at_hand, addr, sizeof(*value))) {
+			memcpy(value, at_hand.slice + (addr - at_hand.slice_addr), sizeof(*value));
+		} else if (!usp_memory_u64(input->memory, addr, value)) {
+			return USP_STOP_NO_MEMORY;
+		}
+	}
+	caller->known = known;
+	return USP_GO_ON;
 }
 
 static enum usp_stop apply_offsets(const struct usp_rule *rule,
@@ -76,7 +103,9 @@ static enum usp_stop apply_offsets(const struct usp_rule *rule,
 		cfa = input->regs->value[input->arch->sp_reg] + rule->frame_size;
 	else
 		return USP_STOP_BAD_FRAME;
-	keep_registers(input->regs, input->arch->callee_saved & ~rule->lost, caller);
+	// The slots give the rest.
+	uint32_t kept = input->arch->callee_saved & ~rule->lost;
+	keep_registers(input->regs, kept & ~rule->saved, caller);
 	usp_regs_set(caller, input->arch->sp_reg, cfa);
 	if (rule->return_reg != USP_REG_COUNT) {
 		if (!usp_regs_get(input->regs, rule->return_reg, &caller->pc))
@@ -84,18 +113,7 @@ static enum usp_stop apply_offsets(const struct usp_rule *rule,
 	} else if (!usp_memory_u64(input->memory, cfa + rule->return_offset, &caller->pc)) {
 		return USP_STOP_NO_MEMORY;
 	}
-	const int16_t *slot = rule->slots;
-	for (uint32_t left = rule->saved; left; left &= left - 1) {
-		uint64_t addr = cfa + *slot++ * 8, value;
-		unsigned reg = __builtin_ctz(left);
-		// A register that still gives the CFA is not the caller's yet, wherever sp is.
-		if (reg != rule->cfa_reg && was_popped(input, addr))
-			continue;
-		if (!usp_memory_u64(input->memory, addr, &value))
-			return USP_STOP_NO_MEMORY;
-		usp_regs_set(caller, reg, value);
-	}
-	return USP_GO_ON;
+	return rule->saved ? restore_slots(rule, input, cfa, caller) : USP_GO_ON;
 }
 
 static enum usp_stop restore_register(const struct usp_register_rule *rule,
@@ -105,7 +123,8 @@ static enum usp_stop restore_register(const struct usp_register_rule *rule,
 	uint64_t value;
 	enum usp_stop stop = usp_expression_evaluate(rule->expression, input, &value);
 	if (stop == USP_GO_ON && rule->is_address) {
-		if (rule->reg != USP_RETURN_COLUMN && was_popped(input, value))
+		if (rule->reg != USP_RETURN_COLUMN &&
+		    was_popped(input->regs->value[input->arch->sp_reg], value))
 			return USP_GO_ON;
 		if (!usp_memory_u64(input->memory, value, &value))
 			stop = USP_STOP_NO_MEMORY;

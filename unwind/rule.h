@@ -9,6 +9,7 @@ enum usp_rule_kind {
 	USP_RULE_OFFSETS, // Nearly every rule: a register plus an offset, and slots around that.
 	USP_RULE_EXPRESSIONS,
 	USP_RULE_SIGRETURN, // The kernel's signal frame is at sp.
+	USP_RULE_HANDLER, // See throw.h.
 };
 
 enum usp_rule_flag {
@@ -22,6 +23,10 @@ enum usp_rule_flag {
 	USP_RULE_AFTER_CLONE = 1 << 4, // A thread starts here if the system call returned 0.
 	USP_RULE_LEAST_CFA = 1 << 5, // The real CFA may be higher.
 	USP_RULE_GO = 1 << 6,
+	// Nothing shows that the caller goes on with the CFA as its sp. Generated code may pop its
+	// arguments, or have had its return address moved.
+	USP_RULE_PRESUMED = 1 << 7,
+	USP_RULE_THROWS = 1 << 8, // See throw.h.
 };
 
 // How a function of Go's runtime comes to run on another stack than its caller's.
@@ -55,7 +60,8 @@ struct usp_rule_expressions {
 
 struct usp_rule {
 	uint64_t function; // The ELF address of its start, or 0.
-	uint8_t kind, flags, go_switch;
+	uint16_t flags;
+	uint8_t kind, go_switch;
 	uint8_t cfa_reg;
 	uint8_t return_reg; // USP_REG_COUNT if the return address is in the slot below.
 	int32_t cfa_offset, return_offset;

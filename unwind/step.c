@@ -21,8 +21,12 @@ static const struct usp_rule *ask(struct usp_walker *walker, const struct usp_ma
 		return &cached->rule;
 	struct usp_rule rule;
 	if (!usp_tables_answer(mapping->module, query,
-			       walker->request->in_hold ? NULL : &unwinder->graph, &rule))
-		return NULL;
+			       walker->request->in_hold ? NULL : &unwinder->graph, &rule)) {
+		// The file may be slow to read, but the process has the same bytes.
+		if (question != USP_ASK_RETURNS_HERE || !usp_jit_follows_call(&walker->jit, pc))
+			return NULL;
+		rule = (struct usp_rule){ .kind = USP_RULE_OFFSETS };
+	}
 	*cached = (struct usp_cached_rule){ id, key, rule };
 	return &cached->rule;
 }
@@ -78,7 +82,11 @@ static bool makes_progress(struct usp_walker *walker, const struct usp_rule *rul
 		return true;
 	if (cfa == frame->sp && rule->kind == USP_RULE_OFFSETS)
 		return reads_no_return_address;
-	bool may_switch = !(rule->flags & USP_RULE_INFERRED) || rule->go_switch;
+	// A function that switches fibers keeps its old sp in another register.
+	const struct usp_arch *arch = walker->request->arch;
+	bool has_moved_sp = frame->interrupted && rule->flags & USP_RULE_FROM_ENTRY &&
+			    rule->cfa_reg != arch->sp_reg && rule->cfa_reg != arch->fp_reg;
+	bool may_switch = !(rule->flags & USP_RULE_INFERRED) || rule->go_switch || has_moved_sp;
 	return may_switch && ++walker->stack_switches <= STACK_SWITCHES_MAX;
 }
 
@@ -128,9 +136,11 @@ static enum usp_stop apply(struct usp_walker *walker, const struct usp_rule *rul
 		frame->interrupted = true;
 	if (frame->sp_is_least && !settle_sp(walker, rule))
 		return USP_STOP_NO_RULE;
-	enum usp_stop stop = rule->go_switch
-				     ? usp_go_step(rule, &input, walker->walk, walker->caller)
-				     : usp_rule_apply(rule, &input, walker->caller);
+	enum usp_stop stop;
+	if (rule->go_switch)
+		stop = usp_go_step(rule, &input, walker->walk, walker->caller);
+	else
+		stop = usp_rule_apply(rule, &input, walker->caller);
 	if (stop != USP_GO_ON)
 		return stop;
 	walker->rule_flags = rule->flags;
@@ -224,14 +234,14 @@ static enum usp_stop step_in_file(struct usp_walker *walker, const struct usp_ru
 static enum usp_stop step_outside_files(struct usp_walker *walker)
 {
 	const struct usp_frame *frame = usp_walker_frame(walker);
-	struct usp_unwinder *unwinder = walker->unwinder;
 	if (!frame->mapping)
 		return USP_STOP_UNMAPPED;
 	if (walker->request->method == USP_UNWIND_DWARF)
 		return USP_STOP_NO_RULE;
-	struct usp_rule rule = usp_jit_rule(&unwinder->jit, &unwinder->graph, walker->request,
-					    frame, walker->regs);
-	return apply(walker, &rule);
+	struct usp_rule rule;
+	enum usp_stop stop =
+		usp_jit_rule(&walker->jit, frame, walker->regs, walker->pc_mask, &rule);
+	return stop == USP_GO_ON ? apply(walker, &rule) : stop;
 }
 
 static enum usp_stop ask_last_resort(struct usp_walker *walker, enum usp_stop failure)

@@ -82,6 +82,7 @@ static void add_frame(struct usp_walker *walker)
 		.mapping = walker->caller_mapping,
 		.interrupted = interrupted,
 		.sp_is_least = walker->rule_flags & USP_RULE_LEAST_CFA,
+		.sp_is_presumed = walker->rule_flags & USP_RULE_PRESUMED,
 	};
 }
 
@@ -145,6 +146,7 @@ static void run(struct usp_unwinder *unwinder, const struct usp_unwind_request *
 		.regs = &walk->last_regs,
 		.caller = &spare,
 		.pc_mask = pc_mask(request),
+		.jit = { &unwinder->jit, &unwinder->graph, request, 0 },
 	};
 	if (!walk->count)
 		add_frame(&walker);

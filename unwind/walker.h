@@ -23,11 +23,12 @@ struct usp_walker {
 	struct usp_regs *regs; // Of the walk's last frame.
 	uint64_t pc_mask;
 	unsigned stack_switches;
+	struct usp_jit_reader jit;
 
 	// What a step finds.
 	struct usp_regs *caller;
 	const struct usp_mapping *caller_mapping;
-	uint8_t rule_flags;
+	uint16_t rule_flags;
 	bool lacked_frame_record; // With USP_UNWIND_FP only.
 };
 

@@ -34,6 +34,7 @@ struct usp_frame {
 	const struct usp_mapping *mapping; // In the walk's snapshot, or NULL.
 	bool interrupted; // `pc` is the instruction being run, and no return address.
 	bool sp_is_least; // A frame pointer led here on arm64, so the real `sp` may be higher.
+	bool sp_is_presumed; // Generated code led here, which may return with another `sp`.
 };
 
 // An address inside the instruction being run: a call may be the last of its function.

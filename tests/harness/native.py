@@ -2,12 +2,13 @@
 import re
 
 SHAPES = "native/workloads/shapes.c"
+JIT = "native/workloads/jit.c"
 # Frames of the C library, the vDSO and PLT stubs, whose names depend on the build.
 LIBRARY = "~"
 OURS = set("""main leaf inner chain recurse deep huge on_signal raise_with handler altstack
     never_returns ends_in_call noreturn on_fault faults fault plt vdso tiny_leaf tiny prologues
     realigned realign compare sorting printing allocating thread_main thread fiber_main fiber
-    jit called_back [jit]""".split())
+    jit frameless stale opaque called_back [jit]""".split())
 
 # From root to leaf. A sample may end at any of these frames.
 RIGHT = {
@@ -30,7 +31,13 @@ RIGHT = {
     "thread": ["~ thread_main inner leaf", "~ main thread ~"],
     "fiber": ["~ fiber_main inner leaf", "~ main fiber ~"],
     "jit": ["~ main jit [jit] [jit]", "~ main jit [jit] called_back"],
+    "frameless": ["~ main frameless" + " [jit]" * 4,
+                  "~ main frameless" + " [jit]" * 3 + " called_back"],
+    "stale": ["~ main stale [jit] [jit] [jit]", "~ main stale [jit] [jit] called_back"],
+    "opaque": ["~ main opaque [jit] [jit] called_back"],
 }
+JIT_CASES = ["jit", "frameless", "stale", "opaque"]
+SHAPES_CASES = [case for case in RIGHT if case not in JIT_CASES]
 # Their callers lie outside the kernel's copy of the stack, so they are whole only if held.
 NEED_HOLD = ("deep", "huge", "altstack")
 
@@ -63,6 +70,15 @@ def check(stacks, case, at_least=0.995, samples=400):
     stacks.require(is_right, at_least, samples)
     # A walk that took its first frame for the root would pass the test above.
     assert stacks.share(lambda stack: outline(stack) != LIBRARY) > 0.9
+
+
+def check_jit(stacks, samples):
+    """Requires that generated code loses no caller unmarked, and is mostly whole where it can."""
+    stacks = stacks.where(lambda stack: stack.process in JIT_CASES)
+    stacks.where(lambda stack: stack.whole).require(is_right, 0.998, samples)
+    for case in ("jit", "frameless"):
+        stacks.under(case, "[jit]", "[jit]").require(is_right, 0.99, samples // 20)
+        stacks.where(lambda stack: stack.process == case).require(is_right, 0.5)
 
 
 def counts(output):

@@ -4,7 +4,7 @@ import pytest
 from harness import ARCH, native
 
 pytestmark = pytest.mark.guest
-CASES = [case for case in native.RIGHT if case != "jit"]
+CASES = native.SHAPES_CASES
 NO_CFI = ("-fno-asynchronous-unwind-tables", "-fno-unwind-tables")
 SIGNING = "-mbranch-protection=standard" if ARCH == "arm64" else "-fcf-protection"
 
@@ -27,3 +27,8 @@ def test_frame_pointers_without_cfi(box):
     cases = ["chain", "prologues", "sorting", "handler", "plt"]
     program = box.cc(native.SHAPES, SIGNING, "-fno-omit-frame-pointer", *NO_CFI)
     check(box.record(program, 200, *cases).stacks, cases)
+
+
+@pytest.mark.guest_long
+def test_jit_code(box):
+    native.check_jit(box.record(box.cc(native.JIT), 400, *native.JIT_CASES).stacks, 100)

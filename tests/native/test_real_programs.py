@@ -52,7 +52,7 @@ def test_openssl_assembly(box, algorithms):
 def test_node(box):
     box.need("node")
     stacks = box.record("node", "-e", NODE).stacks
-    stacks.require(is_whole, 0.9, 400)
+    stacks.require(is_whole, 0.96, 400)
     stacks.where(is_whole).under("[jit]").require(lambda stack: stack.has("_start", "[jit]"), 1)
 
 

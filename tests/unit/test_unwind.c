@@ -122,15 +122,18 @@ static void test_frame_pointer_loop_ends(void)
 	const uint64_t stack[] = { 0, 0, STACK + 16, CODE + 8 };
 	struct usp_walk walk = walk_jit(&usp_arch_x86_64, stack, USP_COUNT(stack));
 	CHECK_EQ(walk.count, 2);
-	CHECK_EQ(walk.stop, USP_STOP_BAD_FRAME);
+	CHECK_EQ(walk.stop, USP_STOP_NO_RULE);
 }
 
-static void test_frameless_leaf_skips_no_caller(void)
+static void test_unread_code_without_a_frame_skips_no_caller(void)
 {
-	const uint64_t stack[] = { CODE + 4, 0, 0, CODE + 8 };
-	struct usp_walk walk = walk_jit(&usp_arch_x86_64, stack, USP_COUNT(stack));
-	CHECK_EQ(walk.count, 1);
-	CHECK_EQ(walk.stop, USP_STOP_NO_RULE);
+	const uint64_t stacks[][4] = { { CODE + 4, 0, 0, CODE + 8 }, { 0, CODE + 4, 0, CODE + 8 } };
+	for (size_t i = 0; i < 2 * USP_COUNT(stacks); i++) {
+		const struct usp_arch *arch = i % 2 ? &usp_arch_arm64 : &usp_arch_x86_64;
+		struct usp_walk walk = walk_jit(arch, stacks[i / 2], USP_COUNT(*stacks));
+		CHECK_EQ(walk.count, 1);
+		CHECK_EQ(walk.stop, USP_STOP_NO_RULE);
+	}
 }
 
 int main(void)
@@ -141,6 +144,6 @@ int main(void)
 	test_short_slice_keeps_found_frames_without_their_signatures();
 	test_zeroes_are_no_root();
 	test_frame_pointer_loop_ends();
-	test_frameless_leaf_skips_no_caller();
+	test_unread_code_without_a_frame_skips_no_caller();
 	return 0;
 }

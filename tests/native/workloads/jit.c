@@ -1,105 +1,104 @@
-// Machine code in anonymous memory, as a JIT makes it: `outer` keeps a frame pointer, and calls a
-// function that keeps one too, one that has no frame, and then back into C. On x86_64 the
-// second call goes through a stub, as one of a libffi closure does.
+// Machine code in anonymous memory, as JITs make it. Each case enters a function that keeps a frame
+// pointer, so a step by that pointer from any frame below it would skip a caller.
+//   jit: a function with a frame pointer, a leaf without one behind a stub, and a call back into C.
+//   frameless: callers that keep no frame pointer, and are far from their returns.
+//   stale: functions that keep one, with an old return address in the frame and no plain return.
+//   opaque: a caller that keeps none, and whose instructions do not tell its frame.
 #include "work.h"
 
-#include <stdint.h>
 #include <sys/mman.h>
 
-enum { FRAMED = 64, FRAMELESS = 96, STUB = 112, STUB_TARGET = 120, CODE_SIZE = 128 };
-
 #ifdef __aarch64__
-static const uint32_t code[CODE_SIZE / 4] = {
-	0xa9bd7bfd, // stp x29, x30, [sp, -48]!
-	0x910003fd, // mov x29, sp
-	0x9400000e, // bl framed
-	0x94000015, // bl frameless
-	0xd63f0000, // blr x0
-	0xa8c37bfd, // ldp x29, x30, [sp], 48
-	0xd65f03c0, // ret
-	[FRAMED / 4] = 0xa9be7bfd, // stp x29, x30, [sp, -32]!
-	0x910003fd, // mov x29, sp
-	0xa8c27bfd, // ldp x29, x30, [sp], 32
-	0xd65f03c0, // ret
-	[FRAMELESS / 4] = 0xd2800101, // mov x1, 8
-	0xf1000421, // subs x1, x1, 1
-	0x54ffffe1, // b.ne, back to that
-	0xd65f03c0, // ret
-};
+__asm__(".section .rodata\n"
+	".macro entry name\n"
+	"\\name: stp x29, x30, [sp, -48]!; mov x29, sp\n"
+	".endm\n"
+	".macro exit\n"
+	"	ldp x29, x30, [sp], 48; ret\n"
+	".endm\n"
+	".balign 8\n"
+	"code_start:\n"
+	"entry jit_code; bl framed; bl stub; blr x0; exit\n"
+	"entry frameless_code; adr x1, far_from_return; blr x1; exit\n"
+	"entry stale_code; adr x1, stale_frame; blr x1; adr x1, stale_by_sp; blr x1; exit\n"
+	"entry opaque_code; adr x1, jumps_back; blr x1; exit\n"
+	"entry framed; exit\n"
+	"stub: adr x16, leaf; br x16\n"
+	"leaf: mov x1, 8; 1: subs x1, x1, 1; b.ne 1b; ret\n"
+	"far_from_return: str x30, [sp, -32]!; adr x1, saves_frame_pointer; blr x1\n"
+	"	.rept 60; add x1, x1, 1; .endr; ldr x30, [sp], 32; ret\n"
+	"saves_frame_pointer: stp x29, x30, [sp, -32]!; bl framed; blr x0\n"
+	"	ldp x29, x30, [sp], 32; ret\n"
+	"stale_frame: stp x29, x30, [sp, -16]!; mov x29, sp; sub sp, sp, 32; bl leaf\n"
+	"	str x30, [sp, 8]; str x30, [sp, 16]; blr x0; ldur x1, [x29, -8]\n"
+	"	mov sp, x29; ldp x29, x1, [sp], 16; br x1\n"
+	"stale_by_sp: stp x29, x30, [sp, -16]!; mov x29, sp; sub sp, sp, 32; bl leaf\n"
+	"	str x30, [sp, 8]; blr x0; add sp, sp, 32; ldp x29, x30, [sp], 16; br x30\n"
+	"jumps_back: str x30, [sp, -16]!; blr x0; ldr x30, [sp], 16; br x30\n"
+	"code_end:\n"
+	".text");
 #else
-static const uint8_t code[CODE_SIZE] = {
-	0x55, // push rbp
-	0x48,
-	0x89,
-	0xe5, // mov rbp, rsp
-	0x48,
-	0x83,
-	0xec,
-	0x20, // sub rsp, 32
-	0xe8,
-	FRAMED - 13,
-	0,
-	0,
-	0, // call framed
-	0xe8,
-	STUB - 18,
-	0,
-	0,
-	0, // call stub
-	0xff,
-	0xd7, // call rdi
-	0xc9, // leave
-	0xc3, // ret
-	[FRAMED] = 0x55, // push rbp
-	0x48,
-	0x89,
-	0xe5, // mov rbp, rsp
-	0x5d, // pop rbp
-	0xc3, // ret
-	[FRAMELESS] = 0x53, // push rbx
-	0xbb,
-	8,
-	0,
-	0,
-	0, // mov ebx, 8
-	0xff,
-	0xcb, // dec ebx
-	0x75,
-	0xfc, // jnz, back to that
-	0x5b, // pop rbx
-	0xc3, // ret
-	[STUB] = 0xff,
-	0x25,
-	STUB_TARGET - STUB - 6, // jmp [rip + 2]
-};
+__asm__(".section .rodata\n"
+	".macro entry name\n"
+	"\\name: push %rbp; mov %rsp, %rbp; sub $32, %rsp\n"
+	".endm\n"
+	"code_start:\n"
+	"entry jit_code; call framed; call stub; call *%rdi; leave; ret\n"
+	"entry frameless_code; lea far_from_return(%rip), %rax; call *%rax; leave; ret\n"
+	"entry stale_code; lea stale_frame(%rip), %rax; call *%rax\n"
+	"	lea stale_by_sp(%rip), %rax; call *%rax; leave; ret\n"
+	"entry opaque_code; lea jumps_back(%rip), %rax; call *%rax; leave; ret\n"
+	"entry framed; leave; ret\n"
+	"stub: lea leaf(%rip), %r11; jmp *%r11\n"
+	"leaf: push %rbx; mov $8, %ebx; 1: dec %ebx; jnz 1b; pop %rbx; ret\n"
+	"far_from_return: sub $24, %rsp; lea saves_frame_pointer(%rip), %rax; call *%rax\n"
+	"	.rept 60; inc %rax; .endr; add $24, %rsp; ret\n"
+	"saves_frame_pointer: push %rbp; sub $16, %rsp; call framed; call *%rdi\n"
+	"	add $16, %rsp; pop %rbp; ret\n"
+	"stale_frame: push %rbp; mov %rsp, %rbp; call leaf; sub $32, %rsp; call *%rdi\n"
+	"	mov -16(%rbp), %rax; leave; pop %rcx; jmp *%rcx\n"
+	"stale_by_sp: push %rbp; mov %rsp, %rbp; call leaf; sub $32, %rsp; call *%rdi\n"
+	"	add $32, %rsp; pop %rbp; pop %rcx; jmp *%rcx\n"
+	"jumps_back: push %rax; call *%rdi; pop %rax; pop %rcx; jmp *%rcx\n"
+	"code_end:\n"
+	".text");
 #endif
 
-static void (*outer)(void (*callback)(void));
+extern const char code_start[], jit_code[], frameless_code[], stale_code[], opaque_code[],
+	code_end[];
+static char *room;
 
 FRAME void called_back(void)
 {
 	KEEP_FRAME();
 }
 
-FRAME void jit(void)
-{
-	for (int i = 0; i < 10; i++)
-		outer(called_back);
-	KEEP_FRAME();
-}
+#define CASE(name) \
+	FRAME void name(void) \
+	{ \
+		for (int i = 0; i < 10; i++) \
+			((void (*)(void (*)(void)))(room + (name##_code - code_start)))( \
+				called_back); \
+		KEEP_FRAME(); \
+	}
+CASE(jit)
+CASE(frameless)
+CASE(stale)
+CASE(opaque)
 
 int main(int argc, char **argv)
 {
-	static const struct work cases[] = { { "jit", jit } };
-	char *room = mmap(NULL, CODE_SIZE, PROT_READ | PROT_WRITE | PROT_EXEC,
-			  MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	static const struct work cases[] = {
+		{ "jit", jit }, { "frameless", frameless }, { "stale", stale }, { "opaque", opaque }
+	};
+	size_t size = code_end - code_start;
+	room = mmap(NULL, size, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1,
+		    0);
 	if (room == MAP_FAILED)
 		return 1;
-	memcpy(room, code, CODE_SIZE);
-	memcpy(room + STUB_TARGET, &(char *){ room + FRAMELESS }, sizeof(char *));
-	__builtin___clear_cache(room, room + CODE_SIZE);
-	outer = (void (*)(void (*)(void)))room;
-	int status = run_cases(argc, argv, cases, 1);
+	memcpy(room, code_start, size);
+	__builtin___clear_cache(room, room + size);
+	int status = run_cases(argc, argv, cases, sizeof(cases) / sizeof(*cases));
 	KEEP_FRAME();
 	return status;
 }
