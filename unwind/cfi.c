@@ -1,5 +1,7 @@
 #include "cfi.h"
 
+#include "throw.h"
+
 #include <dwarf.h>
 #include <gelf.h>
 
@@ -54,10 +56,9 @@ static void index_eh_frame_segment(struct usp_cfi *cfi, const struct usp_module 
 		if (segment->type != PT_LOAD || offset >= segment->file_size)
 			continue;
 		size_t size = USP_MIN(segment->file_size - offset, SECTION_SIZE_MAX);
-		USP_CLEANUP(usp_freep) void *bytes = usp_alloc(size);
-		Elf_Data data = { .d_buf = bytes };
-		data.d_size = usp_module_read(module, start, bytes, size);
-		usp_fde_index_add(&cfi->index, &data, start, false);
+		Elf_Data data = { .d_buf = cfi->segment_copy = usp_alloc(size) };
+		data.d_size = usp_module_read(module, start, data.d_buf, size);
+		usp_fde_index_add(&cfi->index, cfi->arch, &data, start, false);
 		return;
 	}
 }
@@ -80,7 +81,7 @@ static void load_eh_frame(struct usp_cfi *cfi, const struct usp_module *module)
 	Elf_Scn *section = find_section(cfi->elf, ".eh_frame", &header);
 	Elf_Data *data = section ? elf_rawdata(section, NULL) : NULL;
 	if (data && data->d_buf)
-		usp_fde_index_add(&cfi->index, data, header.sh_addr, false);
+		usp_fde_index_add(&cfi->index, cfi->arch, data, header.sh_addr, false);
 	else
 		index_eh_frame_segment(cfi, module);
 	read_all_entries(cfi->eh_frame);
@@ -113,7 +114,7 @@ static void load_debug_frame(struct usp_cfi *cfi)
 	Elf_Data *data = cfi->debug_frame ? elf_getdata(section, NULL) : NULL;
 	if (!data || !data->d_buf)
 		return;
-	usp_fde_index_add(&cfi->index, data, 0, true);
+	usp_fde_index_add(&cfi->index, cfi->arch, data, 0, true);
 	read_all_entries(cfi->debug_frame);
 }
 
@@ -132,6 +133,7 @@ void usp_cfi_deinit(struct usp_cfi *cfi)
 {
 	usp_intern_deinit(&cfi->expressions);
 	usp_fde_index_deinit(&cfi->index);
+	free(cfi->segment_copy);
 	dwarf_cfi_end(cfi->eh_frame);
 	dwarf_end(cfi->dwarf);
 	elf_end(cfi->elf);
@@ -175,6 +177,31 @@ static bool is_cfa_itself(const struct column *column)
 	       column->ops[1].atom == DW_OP_stack_value;
 }
 
+// Needs the rule's CFA and return address.
+static bool add_slots(const struct usp_arch *arch, const struct usp_row *row, struct usp_rule *rule)
+{
+	// glibc's resolver on arm64 leaves out of its frame the two words that the PLT pushed.
+	if (arch == &usp_arch_arm64 && rule->return_offset == 8 &&
+	    rule->cfa_offset < INT32_MAX - 16) {
+		rule->cfa_offset += 16;
+		rule->return_offset -= 16;
+		return true;
+	}
+	for (uint32_t left = row->saved & arch->callee_saved; left; left &= left - 1) {
+		if (!usp_rule_add_slot(rule, __builtin_ctz(left),
+				       row->offsets[__builtin_ctz(left)]))
+			return false;
+	}
+	if (arch == &usp_arch_x86_64)
+		usp_throw_adjust_rule(row->saved, rule);
+	return true;
+}
+
+static unsigned column_count(const struct usp_arch *arch)
+{
+	return arch == &usp_arch_x86_64 ? USP_X86_R15 + 1 : USP_REG_COUNT;
+}
+
 static bool fill_offsets(const struct usp_arch *arch, const struct row *row, struct usp_rule *rule)
 {
 	const Dwarf_Op *cfa = row->cfa.ops;
@@ -190,27 +217,23 @@ static bool fill_offsets(const struct usp_arch *arch, const struct row *row, str
 	else if (!is_slot(&row->return_address, &offset) || offset != (int32_t)offset)
 		return false;
 	rule->return_offset = offset;
-	// glibc's resolver on arm64 leaves out of its frame the two words that the PLT pushed.
-	if (arch == &usp_arch_arm64 && offset == 8) {
-		rule->cfa_offset += 16;
-		rule->return_offset -= 16;
-		return true;
-	}
 
-	struct column column;
-	if (!read_column(row->frame, arch->sp_reg, &column) ||
-	    (column.count && !is_cfa_itself(&column)))
-		return false;
-	for (uint32_t left = arch->callee_saved; left; left &= left - 1) {
-		unsigned reg = __builtin_ctz(left);
+	struct usp_row slots = { 0 };
+	for (unsigned reg = 0; reg < column_count(arch); reg++) {
+		struct column column;
 		if (!read_column(row->frame, reg, &column))
 			return false;
 		// libdw calls rbx undefined where the file says nothing, so take that as unchanged.
-		if (column.count &&
-		    !(is_slot(&column, &offset) && usp_rule_add_slot(rule, reg, offset)))
+		if (!column.count || (reg == arch->sp_reg && is_cfa_itself(&column)))
+			continue;
+		if (reg != arch->sp_reg && is_slot(&column, &offset) && offset == (int32_t)offset) {
+			slots.saved |= UINT32_C(1) << reg;
+			slots.offsets[reg] = offset;
+		} else if (reg == arch->sp_reg || arch->callee_saved >> reg & 1) {
 			return false;
+		}
 	}
-	return true;
+	return add_slots(arch, &slots, rule);
 }
 
 static const void *keep_bytes(struct usp_cfi *cfi, const void *bytes, size_t size)
@@ -250,8 +273,7 @@ static const struct usp_rule_expressions *keep_expressions(struct usp_cfi *cfi,
 		usp_zalloc(1, sizeof(*rule) + (USP_REG_COUNT + 1) * sizeof(*rule->registers));
 	rule->cfa = keep_expression(cfi, &row->cfa);
 	add_register_rule(cfi, rule, USP_RETURN_COLUMN, &row->return_address);
-	unsigned count = cfi->arch == &usp_arch_x86_64 ? USP_X86_R15 + 1 : USP_REG_COUNT;
-	for (unsigned reg = 0; reg < count; reg++) {
+	for (unsigned reg = 0; reg < column_count(cfi->arch); reg++) {
 		struct column column;
 		if (read_column(row->frame, reg, &column) && column.count)
 			add_register_rule(cfi, rule, reg, &column);
@@ -286,7 +308,8 @@ static enum usp_rule_kind translate(struct usp_cfi *cfi, Dwarf_Frame *frame, str
 	return USP_RULE_EXPRESSIONS;
 }
 
-struct usp_rule usp_cfi_rule(struct usp_cfi *cfi, const struct usp_fde *fde, uint64_t elf_vaddr)
+struct usp_rule usp_cfi_rule_by_libdw(struct usp_cfi *cfi, const struct usp_fde *fde,
+				      uint64_t elf_vaddr)
 {
 	struct usp_rule rule = { .function = fde->start };
 	Dwarf_Frame *frame;
@@ -296,4 +319,26 @@ struct usp_rule usp_cfi_rule(struct usp_cfi *cfi, const struct usp_fde *fde, uin
 		free(frame);
 	}
 	return rule;
+}
+
+struct usp_rule usp_cfi_rule(struct usp_cfi *cfi, const struct usp_fde *fde, uint64_t elf_vaddr)
+{
+	const struct usp_arch *arch = cfi->arch;
+	struct usp_row row;
+	unsigned column;
+	if (!usp_fde_index_row(&cfi->index, fde, elf_vaddr, &row, &column) ||
+	    row.saved >> arch->sp_reg & 1)
+		return usp_cfi_rule_by_libdw(cfi, fde, elf_vaddr);
+	bool is_in_slot = row.saved >> column & 1;
+	struct usp_rule rule = {
+		.function = fde->start,
+		.kind = USP_RULE_OFFSETS,
+		.cfa_reg = row.cfa_reg,
+		.cfa_offset = row.cfa_offset,
+		.return_reg = is_in_slot ? USP_REG_COUNT : column,
+		.return_offset = is_in_slot ? row.offsets[column] : 0,
+	};
+	return (is_in_slot || column == arch->link_reg) && add_slots(arch, &row, &rule)
+		       ? rule
+		       : usp_cfi_rule_by_libdw(cfi, fde, elf_vaddr);
 }

@@ -1,4 +1,4 @@
-// A module's call frame information, read through libdw.
+// A module's call frame information, read through libdw unless it is plain.
 #pragma once
 
 #include "base/intern.h"
@@ -12,6 +12,7 @@ struct usp_cfi {
 	Elf *elf;
 	Dwarf *dwarf;
 	Dwarf_CFI *eh_frame, *debug_frame;
+	void *segment_copy; // Holds .eh_frame if no section header tells of it.
 	struct usp_intern expressions;
 };
 
@@ -21,3 +22,6 @@ void usp_cfi_init(struct usp_cfi *cfi, const struct usp_module *module, const st
 void usp_cfi_deinit(struct usp_cfi *cfi);
 // The rule for an address inside `fde`. Reads no file.
 struct usp_rule usp_cfi_rule(struct usp_cfi *cfi, const struct usp_fde *fde, uint64_t elf_vaddr);
+// The same, whether the row is plain or not.
+struct usp_rule usp_cfi_rule_by_libdw(struct usp_cfi *cfi, const struct usp_fde *fde,
+				      uint64_t elf_vaddr);

@@ -1,22 +1,24 @@
 #include "fde_index.h"
 
-#include "base/map.h"
 #include "base/sort.h"
 
 #include <dwarf.h>
-#include <elfutils/libdw.h>
 
 enum {
 	FORMAT_MASK = 0x0f,
 	BASE_MASK = 0x70,
+	CIES_MAX = 1 << 17, // Some linkers leave one for each object file.
 };
 
 void usp_fde_index_deinit(struct usp_fde_index *index)
 {
 	free(index->fdes.items);
+	free(index->cies.items);
+	for (size_t i = 0; i < USP_COUNT(index->sections); i++)
+		usp_map_deinit(&index->sections[i].cie_indexes);
 }
 
-static bool read_number(struct usp_cursor *cur, uint8_t format, uint64_t *ret)
+static inline bool read_number(struct usp_cursor *cur, uint8_t format, uint64_t *ret)
 {
 	uint16_t half;
 	uint32_t word;
@@ -73,64 +75,146 @@ static uint8_t address_encoding(const Dwarf_CIE *cie)
 	return DW_EH_PE_absptr;
 }
 
-static bool read_bounds(const Dwarf_FDE *entry, uint8_t encoding, uint64_t elf_vaddr,
-			struct usp_fde *ret)
+static const struct usp_fde *find_among(const struct usp_fde *fdes, size_t count,
+					uint64_t elf_vaddr)
 {
-	struct usp_cursor cur = { entry->start, entry->end };
-	uint64_t size;
-	if (entry->start > entry->end ||
-	    !usp_read_encoded_pointer(&cur, encoding, elf_vaddr, &ret->start) ||
-	    !read_number(&cur, encoding & FORMAT_MASK, &size))
-		return false;
-	ret->size = size;
-	// Linkers leave the FDEs of discarded functions at address 0.
-	return ret->start && size && size <= UINT32_MAX;
+	if (!count)
+		return NULL;
+	// Without a branch that depends on the address, which could not be predicted.
+	for (size_t half; (half = count / 2); count -= half)
+		fdes = fdes[half].start <= elf_vaddr ? fdes + half : fdes;
+	return elf_vaddr - fdes->start < fdes->size ? fdes : NULL;
 }
 
-void usp_fde_index_add(struct usp_fde_index *index, Elf_Data *section, uint64_t elf_vaddr,
-		       bool is_debug_frame)
+struct entry {
+	bool is_cie;
+	uint64_t cie_offset; // For an FDE.
+	struct usp_cursor rest;
+};
+
+// Moves `cur` past an entry (DWARF 5, section 6.4.1). An .eh_frame points back to its CIEs.
+static inline bool read_entry(struct usp_cursor section, bool is_debug_frame,
+			      struct usp_cursor *cur, struct entry *ret)
+{
+	uint32_t word;
+	if (!usp_cursor_u32(cur, &word))
+		return false;
+	bool is_wide = word == UINT32_MAX;
+	uint64_t size = word, id;
+	if (is_wide && !usp_cursor_u64(cur, &size))
+		return false;
+	uint64_t id_offset = cur->next - section.next;
+	if (!usp_cursor_split(cur, size, &ret->rest) ||
+	    !(is_wide ? usp_cursor_u64(&ret->rest, &id) : usp_cursor_u32(&ret->rest, &word)))
+		return false;
+	if (!is_wide)
+		id = word;
+	ret->is_cie = id == (!is_debug_frame ? 0 : is_wide ? UINT64_MAX : UINT32_MAX);
+	ret->cie_offset = is_debug_frame ? id : id_offset - id;
+	return true;
+}
+
+static void add_cie(struct usp_fde_index *index, const struct usp_arch *arch, Elf_Data *section,
+		    bool is_debug_frame, uint64_t offset)
 {
 	static const unsigned char ident[EI_NIDENT] = {
 		[EI_CLASS] = ELFCLASS64, [EI_DATA] = ELFDATA2LSB
 	};
-	struct usp_map encodings = { 0 }; // By the CIE's offset.
+	Dwarf_CFI_Entry entry;
+	Dwarf_Off next;
+	if (index->cies.count == CIES_MAX ||
+	    dwarf_next_cfi(ident, section, !is_debug_frame, offset, &next, &entry) != 0 ||
+	    !dwarf_cfi_cie_p(&entry))
+		return;
+	usp_map_put(&index->sections[is_debug_frame].cie_indexes, offset)->number =
+		index->cies.count;
+	struct usp_cie *cie = usp_vector_add(&index->cies);
+	cie->address_encoding = address_encoding(&entry.cie);
+	cie->has_augmentation_data = entry.cie.augmentation[0] == 'z';
+	cie->is_plain = usp_row_basis_init(&cie->basis, arch, &entry.cie);
+}
+
+static const struct usp_cie *cie_of(const struct usp_fde_index *index, bool is_debug_frame,
+				    const struct entry *entry)
+{
+	const struct usp_map_entry *found =
+		usp_map_find(&index->sections[is_debug_frame].cie_indexes, entry->cie_offset);
+	return found ? &index->cies.items[found->number] : NULL;
+}
+
+static inline bool read_bounds(struct usp_cursor *cur, const struct usp_cie *cie,
+			       uint64_t elf_vaddr, struct usp_fde *ret)
+{
+	uint64_t size;
+	int32_t pair[2];
+	// What nearly every FDE has, and a large program has 100,000 of them.
+	if (cie->address_encoding == (DW_EH_PE_pcrel | DW_EH_PE_sdata4)) {
+		if (!usp_cursor_copy(cur, pair, sizeof(pair)))
+			return false;
+		ret->start = elf_vaddr + pair[0];
+		ret->size = pair[1];
+		return pair[1] > 0;
+	}
+	if (!usp_read_encoded_pointer(cur, cie->address_encoding, elf_vaddr, &ret->start) ||
+	    !read_number(cur, cie->address_encoding & FORMAT_MASK, &size))
+		return false;
+	ret->size = size;
+	return size && size <= UINT32_MAX;
+}
+
+void usp_fde_index_add(struct usp_fde_index *index, const struct usp_arch *arch, Elf_Data *section,
+		       uint64_t elf_vaddr, bool is_debug_frame)
+{
+	const struct usp_cursor all = index->sections[is_debug_frame].bytes =
+		usp_cursor_of(section->d_buf, USP_MIN(section->d_size, (size_t)INT32_MAX));
 	size_t sorted_count = index->fdes.count;
-	for (Dwarf_Off offset = 0, next = 0;; offset = next) {
-		Dwarf_CFI_Entry entry;
-		int status = dwarf_next_cfi(ident, section, !is_debug_frame, offset, &next, &entry);
-		if (status > 0 || next <= offset || next == (Dwarf_Off)-1)
+	const struct usp_cie *cie = NULL;
+	uint64_t cie_offset = 0;
+	struct entry entry;
+	for (struct usp_cursor cur = all;;) {
+		struct usp_fde fde = { .offset = cur.next - all.next,
+				       .in_debug_frame = is_debug_frame };
+		if (!read_entry(all, is_debug_frame, &cur, &entry))
 			break;
-		if (status < 0)
-			continue;
-		if (dwarf_cfi_cie_p(&entry)) {
-			usp_map_put(&encodings, offset)->number = address_encoding(&entry.cie);
+		if (entry.is_cie) {
+			add_cie(index, arch, section, is_debug_frame, fde.offset);
+			cie = NULL; // It may have moved.
 			continue;
 		}
-		const struct usp_map_entry *cie = usp_map_find(&encodings, entry.fde.CIE_pointer);
-		uint64_t here = elf_vaddr + (entry.fde.start - (const uint8_t *)section->d_buf);
-		struct usp_fde_index earlier = { { index->fdes.items, sorted_count, 0 } };
-		struct usp_fde fde = { .in_debug_frame = is_debug_frame };
-		if (cie && read_bounds(&entry.fde, cie->number, here, &fde) &&
-		    !usp_fde_index_find(&earlier, fde.start))
+		if (!cie || cie_offset != entry.cie_offset)
+			cie = cie_of(index, is_debug_frame, &entry);
+		cie_offset = entry.cie_offset;
+		// Linkers leave the FDEs of discarded functions at address 0.
+		if (cie &&
+		    read_bounds(&entry.rest, cie, elf_vaddr + (entry.rest.next - all.next), &fde) &&
+		    fde.start && !find_among(index->fdes.items, sorted_count, fde.start))
 			*usp_vector_add(&index->fdes) = fde;
 	}
-	usp_map_deinit(&encodings);
 	_Static_assert(sizeof(struct usp_fde) == USP_SORT_ITEM_SIZE, "sorted by key");
 	if (index->fdes.count > sorted_count)
 		usp_sort_by_key(index->fdes.items, index->fdes.count);
 }
 
-static int compare_to_address(const void *key, const void *item)
-{
-	uint64_t elf_vaddr = *(const uint64_t *)key;
-	const struct usp_fde *fde = item;
-	return elf_vaddr < fde->start ? -1 : elf_vaddr - fde->start >= fde->size;
-}
-
 const struct usp_fde *usp_fde_index_find(const struct usp_fde_index *index, uint64_t elf_vaddr)
 {
-	if (!index->fdes.count)
-		return NULL;
-	return bsearch(&elf_vaddr, index->fdes.items, index->fdes.count, sizeof(struct usp_fde),
-		       compare_to_address);
+	return find_among(index->fdes.items, index->fdes.count, elf_vaddr);
+}
+
+bool usp_fde_index_row(const struct usp_fde_index *index, const struct usp_fde *fde,
+		       uint64_t elf_vaddr, struct usp_row *row_ret, unsigned *return_column_ret)
+{
+	struct usp_cursor all = index->sections[fde->in_debug_frame].bytes, cur = all;
+	struct entry entry;
+	struct usp_fde bounds;
+	uint64_t size;
+	if (!usp_cursor_skip(&cur, fde->offset) ||
+	    !read_entry(all, fde->in_debug_frame, &cur, &entry))
+		return false;
+	const struct usp_cie *cie = cie_of(index, fde->in_debug_frame, &entry);
+	if (!cie || !cie->is_plain || !read_bounds(&entry.rest, cie, 0, &bounds) ||
+	    (cie->has_augmentation_data &&
+	     !(usp_cursor_uleb(&entry.rest, &size) && usp_cursor_skip(&entry.rest, size))))
+		return false;
+	*return_column_ret = cie->basis.return_column;
+	return usp_row_find(&cie->basis, entry.rest, elf_vaddr - fde->start, row_ret);
 }

@@ -209,12 +209,31 @@ static size_t evex_size(const uint8_t *bytes, size_t size)
 	return OPCODE + 1 + operand_size(bytes[OPCODE + 1], bytes[OPCODE + 2]) + has_immediate;
 }
 
+// RDSSPQ and INCSSPQ, which only read and move the shadow stack.
+static bool recognise_shadow_stack(const uint8_t *bytes, size_t size, struct usp_instruction *ret)
+{
+	enum { SIZE = 5 };
+	if (size < SIZE || bytes[0] != 0xf3 || (bytes[1] & 0xfe) != 0x48 || bytes[2] != 0x0f)
+		return false;
+	bool reads = bytes[3] == 0x1e && (bytes[4] & 0xf8) == 0xc8;
+	if (!reads && !(bytes[3] == 0xae && (bytes[4] & 0xf8) == 0xe8))
+		return false;
+	static const uint8_t low_registers[] = {
+		USP_X86_RAX, USP_X86_RCX, USP_X86_RDX, USP_X86_RBX,
+		USP_X86_RSP, USP_X86_RBP, USP_X86_RSI, USP_X86_RDI
+	};
+	unsigned number = bytes[4] & 7;
+	ret->clobbered = reads << (bytes[1] & 1 ? USP_X86_R8 + number : low_registers[number]);
+	ret->size = SIZE;
+	return true;
+}
+
 bool usp_recognise_x86(const uint8_t *bytes, size_t size, struct usp_instruction *ret)
 {
 	static const uint8_t endbr64[] = { 0xf3, 0x0f, 0x1e, 0xfa };
 	if (size >= sizeof(endbr64) && memcmp(bytes, endbr64, sizeof(endbr64)) == 0)
 		ret->size = sizeof(endbr64);
-	else
+	else if (!recognise_shadow_stack(bytes, size, ret))
 		ret->size = evex_size(bytes, size);
 	return ret->size;
 }

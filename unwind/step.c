@@ -2,6 +2,7 @@
 #include "base/hash.h"
 #include "go.h"
 #include "tables.h"
+#include "throw.h"
 #include "walker.h"
 
 enum {
@@ -139,6 +140,8 @@ static enum usp_stop apply(struct usp_walker *walker, const struct usp_rule *rul
 	enum usp_stop stop;
 	if (rule->go_switch)
 		stop = usp_go_step(rule, &input, walker->walk, walker->caller);
+	else if (rule->kind == USP_RULE_HANDLER)
+		stop = usp_throw_step(&input, walker->caller);
 	else
 		stop = usp_rule_apply(rule, &input, walker->caller);
 	if (stop != USP_GO_ON)

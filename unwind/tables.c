@@ -4,6 +4,7 @@
 #include "go.h"
 #include "infer.h"
 #include "landmarks.h"
+#include "throw.h"
 
 #include <pthread.h>
 
@@ -135,13 +136,14 @@ static const struct usp_fde *fde_for(const struct tables *tables, struct usp_que
 	return usp_fde_index_find(&tables->cfi.index, query.elf_vaddr - !query.interrupted);
 }
 
-// Needs the lock. False if the frame may be a trampoline's, which only its code can tell: its pc is
-// the start of a function, or its rule is one that arm64 kernels have had wrong.
+// Needs the lock. False if only its code can tell whether the rule holds. The frame may be ending a
+// throw. Or it may be a trampoline's: its pc is the start of a function, or its rule is one that
+// arm64 kernels have had wrong.
 static bool ask_cfi(struct tables *tables, struct usp_query query, struct usp_rule *ret)
 {
 	const struct usp_fde *fde = fde_for(tables, query);
 	*ret = usp_cfi_rule(&tables->cfi, fde, query.elf_vaddr - !query.interrupted);
-	return query.elf_vaddr != fde->start + fde->size &&
+	return query.elf_vaddr != fde->start + fde->size && !(ret->flags & USP_RULE_THROWS) &&
 	       !(ret->flags & USP_RULE_SIGNAL && tables->arch == &usp_arch_arm64);
 }
 
@@ -181,11 +183,18 @@ static void read_code(struct tables *tables, struct usp_query query, struct usp_
 	usp_module_text_init(&text, tables->module, &tables->cfi.index);
 	if (query.question == USP_ASK_CODE) {
 		struct inference inference = { tables, query, answer };
-		text.entries = entries_of(tables);
+		// Samples wait for this rule, so spare them a search for what Go's table knows.
+		struct usp_go_function function;
+		const struct usp_entries only = { { &function.start, 1, 1 } };
+		bool is_go = tables->go &&
+			     usp_go_table_find(tables->go, pc - !query.interrupted, &function);
+		text.entries = is_go ? &only : entries_of(tables);
 		usp_infer(graph, &text, pc, query.interrupted,
 			  &(struct usp_rule_sink){ put_inferred, &inference });
 	} else if (query.question == USP_ASK_RETURNS_HERE && usp_follows_call(&text.text, pc)) {
 		answer->kind = USP_RULE_OFFSETS;
+	} else if (answer->flags & USP_RULE_THROWS) {
+		usp_throw_settle_rule(graph, &text.text, pc, query.interrupted, answer);
 	} else {
 		usp_landmark_rule(&graph->decoder, &text.text, pc, query.interrupted, answer);
 	}

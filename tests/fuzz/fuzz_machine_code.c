@@ -1,14 +1,43 @@
 // Analyses any bytes as code of either architecture, and applies the rules that come of it.
 #include "../../unwind/landmarks.h"
+#include "../../unwind/throw.h"
 #include "fuzz.h"
 
-enum { START = 0x1000, BUDGET = 200 };
+enum { START = 0x1000, STACK = 0x100000, BUDGET = 200 };
 
 static void apply(const struct usp_rule *rule, struct usp_text *text, struct usp_memory *memory)
 {
 	struct usp_regs regs = { .known = UINT32_MAX }, caller;
 	struct usp_expression_input input = { .arch = text->arch, .regs = &regs, .memory = memory };
 	usp_rule_apply(rule, &input, &caller);
+}
+
+// The bytes are both generated code and its stack, in which any small number is an address of code.
+static void walk_jit(const struct usp_arch *arch, const uint8_t *data, size_t size)
+{
+	static struct usp_unwinder *unwinder;
+	static struct usp_space *space;
+	if (!unwinder) {
+		struct usp_space *empty = usp_space_create();
+		space = usp_space_with(empty,
+				       &(struct usp_mapping){ .start = 1, .end = 2 * START });
+		usp_space_unref(empty);
+		unwinder = usp_unwinder_create();
+	}
+	struct fuzz_memory memory = fuzz_memory_of(data, size);
+	struct usp_frame frames[8];
+	struct usp_walk walk = { .frames = frames, .capacity = USP_COUNT(frames) };
+	struct usp_regs regs = { .pc = START }, caller;
+	usp_regs_set(&regs, arch->sp_reg, STACK);
+	usp_regs_set(&regs, arch->fp_reg, STACK + size % 16 * 16);
+	usp_regs_set(&regs, USP_ARM64_LR, size);
+	const struct usp_unwind_request request = {
+		.arch = arch, .space = space, .memory = &memory.memory, .in_hold = true
+	};
+	usp_unwind(unwinder, &request, &regs, &walk);
+	if (arch == &usp_arch_x86_64)
+		usp_throw_step(&(struct usp_expression_input){ arch, &regs, &memory.memory, 0, 0 },
+			       &caller);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
@@ -33,5 +62,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 			apply(&rule, &text, &stack.memory);
 		usp_follows_call(&text, node->addr);
 	}
+	walk_jit(text.arch, data, size);
 	return 0;
 }

@@ -6,7 +6,7 @@ import pytest
 from harness import native
 from harness.native import SHAPES
 
-ALL = [case for case in native.RIGHT if case != "jit"]
+ALL = native.SHAPES_CASES
 # What depends on the compiler, the linker or the C library.
 SOME = ["plt", "realign", "sorting", "handler"]
 RATE = ("-F", 5000)
@@ -88,12 +88,22 @@ def test_musl(box, linking):
 
 @pytest.mark.sanitize
 def test_jit_code(box):
-    stacks = record(box, box.cc("native/workloads/jit.c"), ["jit"], 500)
-    stacks = stacks.where(lambda stack: stack.process == "jit")
-    # Only a held thread's code can be read, and without it a leaf's caller stays unknown.
-    stacks.where(lambda stack: stack.whole).require(native.is_right, 0.998, 400)
-    stacks.require(lambda stack: stack.whole, 0.5)
-    assert stacks.under("jit", "[jit]", "[jit]").samples > 100
+    stacks = record(box, box.cc(native.JIT), native.JIT_CASES, 150)
+    native.check_jit(stacks, 400)
+
+
+@pytest.mark.parametrize("flag", ["-fomit-frame-pointer", "-fno-omit-frame-pointer"])
+def test_throws(box, flag):
+    box.need("g++")
+    program = box.cc("native/workloads/throws.cc", flag, compiler="g++")
+    chain = "main catches cleans_up passes thrower".split()
+
+    def is_right(stack):
+        ours = [name for name in stack.names if name in chain]
+        return stack.whole and ours == chain[:len(ours)]
+
+    stacks = box.record(program, 150000, flags=RATE).stacks.under("_Unwind_RaiseException")
+    stacks.require(is_right, 0.998, 300)
 
 
 def test_max_depth_keeps_the_innermost_frames(box, shapes):

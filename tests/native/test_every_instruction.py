@@ -33,8 +33,14 @@ def test_single_steps(box, compiler, flags, more):
 
 
 def test_single_steps_in_jit_code(box):
-    steps = run(box, "single_step", box.cc("native/workloads/jit.c"), 0, "jit")
-    assert steps["whole"] > 500 and steps["truncated"] == steps["wrong"] == 0
+    program = box.cc(native.JIT)
+    steps = run(box, "single_step", program, 0, "jit", "frameless")
+    assert steps["whole"] > 1500 and steps["truncated"] == steps["wrong"] == 0
+    # Only the jump by which each of twenty calls returns.
+    steps = run(box, "single_step", program, 0, "stale")
+    assert steps["truncated"] <= 20 and steps["wrong"] == 0
+    steps = run(box, "single_step", program, 0, "opaque")
+    assert steps["truncated"] > 0 and steps["wrong"] == 0
 
 
 def test_frame_pointer_code_unwinds_from_pc_and_sp_alone(box):
@@ -63,6 +69,13 @@ def test_instruction_analysis_against_the_compilers_cfi(box, library):
     addresses = run(box, "against_cfi", library, 13)
     assert addresses["same"] > 400 and addresses["unknown"] < addresses["same"] * 0.05
     assert addresses["different"] <= addresses["same"] * 0.001
+
+
+@pytest.mark.parametrize("library", ["/lib/x86_64-linux-gnu/libc.so.6",
+                                     "/usr/aarch64-linux-gnu/lib/libc.so.6"])
+def test_plain_rows_against_libdw(box, library):
+    addresses = run(box, "against_libdw", library, 7)
+    assert addresses["different"] == 0 and addresses["same"] > 100 * addresses["other"]
 
 
 @pytest.mark.sanitize

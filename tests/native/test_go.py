@@ -31,14 +31,13 @@ def build(box, *flags, go="go", cgo=True):
 
 
 def check(box, program, case):
-    # Each change of stack in `callback` waits for its rules in turn, once.
+    # Its first samples wait for the rules of crosscall2, on a busy machine for some milliseconds.
     milliseconds = 1200 if case == "callback" else 300
     stacks = box.record(program, milliseconds, case, flags=("-F", 2999)).stacks
     print(f"{stacks.share(lambda stack: stack.whole):.2%} whole")
     # The other stack, and the goroutine that leads to it, can be read only during a hold.
     stacks = stacks.where(lambda stack: stack.verified)
-    # On a busy machine the first few also come before the rules that they need.
-    stacks.require(lambda stack: stack.whole, 0.9, 200)
+    stacks.require(lambda stack: stack.whole, 0.97, 200)
     stacks = stacks.where(lambda stack: stack.whole)
     stacks.require(lambda stack: stack.names[0] in GO_ROOTS or not stack.has("runtime.main"), 1)
     stacks.require(lambda stack: stack.has(*GO_CASES[case].split()), 0.1)
