@@ -1,9 +1,12 @@
 #include "origin.h"
 
+#include "target/module_file.h"
+
 #include <fcntl.h>
 #include <linux/fs.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
+#include <sys/sysmacros.h>
 #include <sys/utsname.h>
 
 #define KERNEL_NAME "[kernel.kallsyms]"
@@ -35,23 +38,58 @@ static struct usp_build_id own_vdso_id(const struct usp_mapping_report *report)
 	return id;
 }
 
-// A linker's new output often gets the inode number of the old one that it has just removed.
-static bool has_changed(const struct usp_perf_origin *origin, const struct usp_record *mmap)
+void usp_perf_origin_note_file(struct usp_perf_origin *origin, int fd)
 {
 	struct stat status;
-	const struct timespec *written = &origin->written, *changed = &status.st_mtim;
-	if (stat(mmap->mmap.report.path, &status) != 0 || !S_ISREG(status.st_mode) ||
-	    status.st_ino != mmap->mmap.report.inode)
-		return false;
-	if (written->tv_sec &&
-	    (changed->tv_sec != written->tv_sec ? changed->tv_sec > written->tv_sec
-						: changed->tv_nsec > written->tv_nsec))
-		return true;
+	struct statx more;
+	if (fstat(fd, &status) == 0)
+		origin->written = status.st_mtim;
+	if (statx(fd, "", AT_EMPTY_PATH, STATX_BTIME, &more) == 0 && more.stx_mask & STATX_BTIME)
+		origin->created =
+			(struct timespec){ more.stx_btime.tv_sec, more.stx_btime.tv_nsec };
+}
+
+static bool is_later(struct timespec a, struct timespec b)
+{
+	return a.tv_sec != b.tv_sec ? a.tv_sec > b.tv_sec : a.tv_nsec > b.tv_nsec;
+}
+
+// A linker's new output often gets the inode number of the old one that it has just removed.
+static bool has_new_generation(const struct usp_record *mmap)
+{
+	struct stat status;
 	USP_CLEANUP(usp_closep)
-	int fd = open(mmap->mmap.report.path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+	int fd = usp_file_open(AT_FDCWD, mmap->mmap.report.path, USP_LINKS_FOLLOWED, &status);
 	long generation = 0;
 	return mmap->mmap.generation && fd >= 0 && ioctl(fd, FS_IOC_GETVERSION, &generation) == 0 &&
 	       (uint32_t)generation != (uint32_t)mmap->mmap.generation;
+}
+
+static bool has_changed(const struct usp_perf_origin *origin, const struct usp_record *mmap)
+{
+	struct stat status;
+	return stat(mmap->mmap.report.path, &status) == 0 && S_ISREG(status.st_mode) &&
+	       status.st_ino == mmap->mmap.report.inode &&
+	       ((origin->written.tv_sec && is_later(status.st_mtim, origin->written)) ||
+		has_new_generation(mmap));
+}
+
+static bool is_during(const struct usp_perf_origin *origin, struct timespec time)
+{
+	return origin->created.tv_sec && !is_later(origin->created, time) &&
+	       !is_later(time, origin->written);
+}
+
+// perf reads build ids as it ends, from whatever has the name by then.
+static bool was_replaced_meanwhile(const struct usp_perf_origin *origin,
+				   const struct usp_record *mmap)
+{
+	const struct usp_mapping_report *report = &mmap->mmap.report;
+	struct stat status;
+	return stat(report->path, &status) == 0 && S_ISREG(status.st_mode) &&
+	       status.st_dev == makedev(report->device_major, report->device_minor) &&
+	       (is_during(origin, status.st_mtim) || is_during(origin, status.st_ctim)) &&
+	       (status.st_ino != report->inode || has_new_generation(mmap));
 }
 
 void usp_perf_origin_identify(struct usp_perf_origin *origin, struct usp_record *mmap)
@@ -60,7 +98,13 @@ void usp_perf_origin_identify(struct usp_perf_origin *origin, struct usp_record 
 	if (report->build_id.size)
 		return;
 	const struct usp_build_id *id = usp_perf_header_build_id(origin->header, report->path);
-	if (id) {
+	if (id && was_replaced_meanwhile(origin, mmap)) {
+		usp_notice(
+			"%s was replaced during the recording, and perf kept only the last build "
+			"id; record with --buildid-mmap",
+			report->path);
+		report->inode = 0;
+	} else if (id) {
 		report->build_id = *id;
 	} else if (strcmp(report->path, VDSO_NAME) == 0) {
 		if (!origin->own_vdso.size && was_made_here(origin->header))
@@ -119,10 +163,10 @@ static bool find_kallsyms(struct usp_perf_origin *origin)
 		return false;
 	if (is_running_kernel(origin) && try_kallsyms(origin, "/proc/kallsyms"))
 		return true;
-	const char *cache = getenv("PERF_BUILDID_DIR"), *home = getenv("HOME");
+	USP_CLEANUP(usp_freep) char *cache = usp_perf_cache_folder();
 	USP_CLEANUP(usp_freep)
-	char *copy = usp_format("%s%s/" KERNEL_NAME "/%s/kallsyms", cache ?: home ?: "",
-				cache ? "" : "/.debug", usp_build_id_format(&origin->kernel_id).hex);
+	char *copy = usp_format("%s/" KERNEL_NAME "/%s/kallsyms", cache,
+				usp_build_id_format(&origin->kernel_id).hex);
 	return origin->kernel_id.size && try_kallsyms(origin, copy);
 }
 

@@ -7,7 +7,8 @@
 // Zeroed storage, with `header` set, knows nothing of the kernel yet.
 struct usp_perf_origin {
 	const struct usp_perf_header *header;
-	struct timespec written; // When the recording last changed, or 0 for a pipe.
+	// When the recording's file was made and when it last changed, or 0 if that is unknown.
+	struct timespec created, written;
 	struct usp_build_id own_vdso;
 	// The recorded kernel: its code, and a symbol that tells where it was loaded.
 	struct usp_build_id kernel_id;
@@ -21,6 +22,7 @@ struct usp_perf_origin {
 
 void usp_perf_origin_deinit(struct usp_perf_origin *origin);
 
+void usp_perf_origin_note_file(struct usp_perf_origin *origin, int fd);
 // Gives a process's mapping its build id; or, if it has none, takes away an inode number that has
 // passed to other contents since.
 void usp_perf_origin_identify(struct usp_perf_origin *origin, struct usp_record *mmap);

@@ -154,7 +154,7 @@ static struct usp_error *play_input(struct usp_replay *replay, const struct usp_
 	off_t base = lseek(input->fd, 0, SEEK_CUR) - (off_t)input->head_size;
 	bool is_file = base >= 0 && fstat(input->fd, &status) == 0 && S_ISREG(status.st_mode);
 	if (is_file)
-		replay->origin.written = status.st_mtim;
+		usp_perf_origin_note_file(&replay->origin, input->fd);
 	USP_CLEANUP(usp_perf_stream_deinit) struct usp_perf_stream stream;
 	usp_perf_stream_init(&stream, input->fd, usp_cursor_of(input->head, input->head_size));
 	uint64_t header_size;

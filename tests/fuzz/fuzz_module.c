@@ -44,7 +44,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	uint64_t elf_vaddr, extent;
 	usp_module_symbol(module, "main", &elf_vaddr, &extent);
 	usp_module_section(module, ".text", &elf_vaddr, &extent);
-	struct usp_symbolizer *symbolizer = usp_symbolizer_create(debug_dirs, USP_COUNT(debug_dirs));
+	struct usp_symbolizer *symbolizer =
+		usp_symbolizer_create(debug_dirs, USP_COUNT(debug_dirs));
 	for (size_t i = 0; i < USP_MIN(module->segment_count, 16); i++) {
 		const struct usp_segment *segment = &module->segments[i];
 		for (size_t part = 0; segment->flags & PF_X && part < ADDRESSES_PER_SEGMENT; part++)

@@ -250,6 +250,18 @@ def test_without_build_ids_a_rewritten_binary_is_not_used(box):
     assert not stacks.under("impostor") and str(program) in messages
 
 
+def test_a_binary_replaced_during_the_recording_lends_no_names(box):
+    program = box.cc("views/workloads/phases.c")
+    box.cc("views/workloads/phases.c", "-Dleaf=successor", output="next")
+    path = perf_record(box, "perf.data", FORMS["slices"], "sh", "-c",
+                       "./phases 100; mv -f next phases; ./phases 100")
+    if box.run("stat", "-c", "%W", path).stdout == "0\n":
+        pytest.skip("this file system keeps no times of birth")
+    stacks, messages = report(box, path)
+    assert f"{program} was replaced during the recording" in messages
+    assert 0.2 * stacks.samples < stacks.under("successor").samples < 0.8 * stacks.samples
+
+
 def test_says_that_an_interpreter_shows_native_stacks(box):
     path = perf_record(box, "perf.data", FORMS["slices"], PYTHON, "-c", "sum(range(10 ** 7))")
     stacks, messages = report(box, path)
