@@ -78,14 +78,31 @@ bool usp_filter_selects(const struct usp_filter *filter)
 	       filter->languages;
 }
 
-static bool matches_any(const struct usp_name_pattern *patterns, size_t count, const char *name,
-			const char *label, enum usp_language language)
+// Whether the text is "read_[k]" or "total (shop.py)", with the file's folders or without.
+static bool is_row_of(const char *text, const struct usp_profile *profile, uint32_t id)
 {
+	const struct usp_function *function = usp_profile_function(profile, id);
+	const char *name = usp_profile_string(profile, function->name);
+	if (!usp_starts_with(text, name))
+		return false;
+	USP_CLEANUP(usp_buffer_deinit) struct usp_buffer row = { 0 };
+	usp_profile_frame_text(profile, (struct usp_line){ .function = id }, &row);
+	USP_CLEANUP(usp_freep)
+	char *short_row = usp_format("%s (%s)", name,
+				     usp_basename(usp_profile_string(profile, function->file)));
+	return strcmp(text, usp_buffer_text(&row)) == 0 || strcmp(text, short_row) == 0;
+}
+
+static bool matches_any(const struct usp_name_pattern *patterns, size_t count,
+			const struct usp_profile *profile, uint32_t id)
+{
+	const struct usp_function *function = usp_profile_function(profile, id);
+	const char *name = usp_profile_string(profile, function->name);
 	for (size_t i = 0; i < count; i++) {
-		if (strcmp(patterns[i].text, name) == 0 || strcmp(patterns[i].text, label) == 0)
+		if (strcmp(patterns[i].text, name) == 0 || is_row_of(patterns[i].text, profile, id))
 			return true;
 		// "run" is not meant to find "[truncated]".
-		if (language != USP_LANGUAGE_MARKER &&
+		if (function->language != USP_LANGUAGE_MARKER &&
 		    regexec(patterns[i].regex, name, 0, NULL, 0) == 0)
 			return true;
 	}
@@ -111,19 +128,12 @@ static uint8_t *trace_locations(const struct usp_filter *filter, const struct us
 {
 	uint32_t function_count = usp_intern_count(&profile->functions);
 	USP_CLEANUP(usp_freep) uint8_t *functions = usp_zalloc(function_count, 1);
-	USP_CLEANUP(usp_buffer_deinit) struct usp_buffer text = { 0 };
 	for (uint32_t id = 0; id < function_count; id++) {
 		const struct usp_function *function = usp_profile_function(profile, id);
 		const char *name = usp_profile_string(profile, function->name);
-		text.size = 0;
-		if (filter->focus.count || filter->ignore.count)
-			usp_profile_frame_text(profile, (struct usp_line){ .function = id }, &text);
-		const char *label = usp_buffer_text(&text);
-		if (matches_any(filter->focus.items, filter->focus.count, name, label,
-				function->language))
+		if (matches_any(filter->focus.items, filter->focus.count, profile, id))
 			functions[id] |= FOCUSED;
-		if (matches_any(filter->ignore.items, filter->ignore.count, name, label,
-				function->language))
+		if (matches_any(filter->ignore.items, filter->ignore.count, profile, id))
 			functions[id] |= IGNORED;
 		if (wants_language(filter, function->language) ||
 		    (wants_interpreted(filter) && strcmp(name, USP_UNVERIFIED) == 0))

@@ -66,8 +66,8 @@ def test_filters(box, job, flags, samples):
 
 
 def test_a_row_of_the_table_serves_as_a_pattern(box):
-    (box.path / "x").write_text("j;read_[k] 1\nj;get (a.py:1) 2\nj;get (b.py:1) 4\nj;[unknown] 8\n")
-    for row, samples in ("read_[k]", 1), ("get (b.py)", 4), ("[unknown]", 8):
+    (box.path / "x").write_text("read_[k] 1\nget (a.py:1) 2\nget (/x/b.py:1) 4\n[unknown] 8\n")
+    for row, samples in ("read_[k]", 1), ("get (b.py)", 4), ("get (/x/b.py)", 4), ("[unknown]", 8):
         assert table(box, "x", "--focus", row)["samples"] == samples
 
 
