@@ -8,9 +8,16 @@
 
 enum {
 	BUDGET_PAGE_SIZE = 4096,
-	BATCH_SIZE = 64,
+	PIECES_MAX = 64,
 	// A walk up a deep stack or down a deep chain of frames misses block after block.
 	READ_AHEAD_BLOCKS = 16,
+	// The tops of stacks move a little from visit to visit.
+	SPAN_ALIGNMENT = 256,
+	// Copying this much costs less than one more piece does. It cannot hide an unmapped page.
+	SPAN_GAP_MAX = 2048,
+	SPAN_SIZE_MAX = 24 << 10,
+	// A piece that is fetched in vain costs as much as the system call that it might save.
+	STREAK_MIN = 3,
 };
 
 void usp_remote_init(struct usp_remote *remote, pid_t pid)
@@ -52,7 +59,7 @@ static int remote_mem_fd(struct usp_remote *remote, pid_t tid)
 // Returns the bytes read before the first failure.
 static size_t fetch(struct usp_live *live, const struct usp_piece *pieces, size_t count)
 {
-	struct iovec ours[BATCH_SIZE], theirs[BATCH_SIZE];
+	struct iovec ours[PIECES_MAX], theirs[PIECES_MAX];
 	for (size_t i = 0; i < count; i++) {
 		ours[i] = (struct iovec){ pieces[i].buffer, pieces[i].size };
 		theirs[i] = (struct iovec){ (void *)(uintptr_t)pieces[i].addr, pieces[i].size };
@@ -75,6 +82,105 @@ static size_t fetch(struct usp_live *live, const struct usp_piece *pieces, size_
 			break;
 	}
 	return total;
+}
+
+void usp_live_expect(struct usp_live *live, uint64_t addr, size_t size)
+{
+	if (live->has_read || !size || live->batch_count == USP_COUNT(live->batch) ||
+	    size > sizeof(live->batch_bytes) - live->batch_used)
+		return;
+	live->batch[live->batch_count++] =
+		(struct usp_piece){ addr, live->batch_bytes + live->batch_used, size };
+	live->batch_used += size;
+}
+
+static void fetch_batch(struct usp_live *live)
+{
+	// Without process_vm_readv each piece costs a system call, wanted or not.
+	if (live->remote->vm_read_refused)
+		return;
+	for (size_t i = 0; live->last_trail && i < live->last_trail->count; i++) {
+		const struct usp_live_span *span = &live->last_trail->spans[i];
+		if (span->streak == STREAK_MIN)
+			usp_live_expect(live, span->addr, span->size);
+	}
+	size_t size = live->batch_count ? fetch(live, live->batch, live->batch_count) : 0;
+	while (live->batch_fetched < live->batch_count &&
+	       live->batch[live->batch_fetched].size <= size)
+		size -= live->batch[live->batch_fetched++].size;
+}
+
+static bool copy_from_batch(const struct usp_live *live, const struct usp_piece *wanted)
+{
+	for (size_t i = 0; i < live->batch_fetched; i++) {
+		const struct usp_piece *piece = &live->batch[i];
+		uint64_t offset = wanted->addr - piece->addr;
+		if (offset < piece->size && wanted->size <= piece->size - offset) {
+			memcpy(wanted->buffer, (const uint8_t *)piece->buffer + offset,
+			       wanted->size);
+			return true;
+		}
+	}
+	return false;
+}
+
+static void add_to_trail(struct usp_live_trail *trail, uint64_t addr, size_t size)
+{
+	uint64_t start = addr - addr % SPAN_ALIGNMENT, end = addr + size;
+	end += -end % SPAN_ALIGNMENT;
+	if (end <= start || end - start > SPAN_SIZE_MAX)
+		return;
+	for (size_t i = trail->count; i--;) {
+		struct usp_live_span *span = &trail->spans[i];
+		uint64_t low = USP_MIN(start, span->addr),
+			 high = USP_MAX(end, span->addr + span->size);
+		if (high - low <=
+		    USP_MIN(span->size + (end - start) + SPAN_GAP_MAX, SPAN_SIZE_MAX)) {
+			*span = (struct usp_live_span){ low, high - low, 0 };
+			return;
+		}
+	}
+	if (trail->count < USP_COUNT(trail->spans))
+		trail->spans[trail->count++] = (struct usp_live_span){ start, end - start, 0 };
+}
+
+// True if the batch had the piece.
+static bool begin_read(struct usp_live *live, const struct usp_piece *piece)
+{
+	if (!live->has_read)
+		fetch_batch(live);
+	live->has_read = true;
+	live->memory.late_reads++;
+	if (live->last_trail)
+		add_to_trail(&live->trail, piece->addr, piece->size);
+	return copy_from_batch(live, piece);
+}
+
+void usp_live_follow_trail(struct usp_live *live, struct usp_live_trail *trail)
+{
+	live->last_trail = trail;
+}
+
+static uint32_t count_streak(const struct usp_live_trail *last, const struct usp_live_span *span)
+{
+	for (size_t i = 0; i < last->count; i++) {
+		const struct usp_live_span *other = &last->spans[i];
+		if (span->addr - other->addr < other->size || other->addr - span->addr < span->size)
+			return USP_MIN(other->streak + 1, STREAK_MIN);
+	}
+	return 0;
+}
+
+void usp_live_leave_trail(struct usp_live *live)
+{
+	struct usp_live_trail *trail = &live->trail, *last = live->last_trail;
+	live->last_trail = NULL;
+	if (!last || !trail->count)
+		return;
+	for (size_t i = 0; i < trail->count; i++)
+		trail->spans[i].streak = count_streak(last, &trail->spans[i]);
+	memcpy(last->spans, trail->spans, trail->count * sizeof(*trail->spans));
+	last->count = trail->count;
 }
 
 static size_t slot_of(uint64_t block_addr)
@@ -118,12 +224,24 @@ static const uint8_t *block_at(struct usp_live *live, uint64_t block_addr)
 	return cached_block(live, block_addr);
 }
 
+static bool in_one_cached_block(const struct usp_live *live, const struct usp_piece *piece)
+{
+	size_t offset = piece->addr % USP_LIVE_BLOCK_SIZE;
+	return piece->size <= USP_LIVE_BLOCK_SIZE - offset &&
+	       cached_block(live, piece->addr - offset);
+}
+
 static size_t live_read(struct usp_memory *memory, uint64_t addr, void *buffer, size_t size)
 {
 	struct usp_live *live = USP_CONTAINER_OF(memory, struct usp_live, memory);
-	memory->late_reads++;
+	const struct usp_piece piece = { addr, buffer, size };
+	// To follow machine code takes hundreds of reads from one block.
+	if (in_one_cached_block(live, &piece))
+		memory->late_reads++;
+	else if (begin_read(live, &piece))
+		return size;
 	if (size > USP_LIVE_BLOCK_SIZE)
-		return fetch(live, &(struct usp_piece){ addr, buffer, size }, 1);
+		return fetch(live, &piece, 1);
 	size_t done = 0;
 	while (done < size) {
 		size_t offset = (addr + done) % USP_LIVE_BLOCK_SIZE;
@@ -139,30 +257,27 @@ static size_t live_read(struct usp_memory *memory, uint64_t addr, void *buffer, 
 
 static bool at_hand(const struct usp_live *live, const struct usp_piece *piece)
 {
-	size_t offset = piece->addr % USP_LIVE_BLOCK_SIZE;
 	return !piece->size || usp_memory_in_slice(&live->memory, piece->addr, piece->size) ||
-	       (piece->size <= USP_LIVE_BLOCK_SIZE - offset &&
-		cached_block(live, piece->addr - offset));
+	       in_one_cached_block(live, piece);
 }
 
 static bool live_read_pieces(struct usp_memory *memory, const struct usp_piece *pieces,
 			     size_t count)
 {
 	struct usp_live *live = USP_CONTAINER_OF(memory, struct usp_live, memory);
-	struct usp_piece batch[BATCH_SIZE];
-	size_t batched = 0, batch_bytes = 0;
+	struct usp_piece missing[PIECES_MAX];
+	size_t missing_count = 0, missing_size = 0;
 	for (size_t i = 0; i < count; i++) {
 		if (at_hand(live, &pieces[i])) {
 			usp_memory_read(memory, pieces[i].addr, pieces[i].buffer, pieces[i].size);
-		} else {
-			batch[batched++] = pieces[i];
-			batch_bytes += pieces[i].size;
+		} else if (!begin_read(live, &pieces[i])) {
+			missing[missing_count++] = pieces[i];
+			missing_size += pieces[i].size;
 		}
-		if (batched == BATCH_SIZE || (batched && i + 1 == count)) {
-			memory->late_reads++;
-			if (fetch(live, batch, batched) != batch_bytes)
+		if (missing_count == PIECES_MAX || (missing_count && i + 1 == count)) {
+			if (fetch(live, missing, missing_count) != missing_size)
 				return false;
-			batched = batch_bytes = 0;
+			missing_count = missing_size = 0;
 		}
 	}
 	return true;
@@ -175,4 +290,7 @@ void usp_live_init(struct usp_live *live, struct usp_remote *remote, pid_t tid, 
 	live->tid = tid;
 	live->budget = budget;
 	live->cached = 0;
+	live->has_read = false;
+	live->last_trail = NULL;
+	live->trail.count = live->batch_count = live->batch_used = live->batch_fetched = 0;
 }
