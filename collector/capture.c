@@ -16,6 +16,7 @@ enum {
 	// A worker may unwind again with other mappings, and then reads a little past the old root.
 	ROOT_MARGIN = 1024,
 	STILL_SLICE_SIZE = 4096,
+	TRAIL_COUNT = 31,
 };
 
 struct usp_capturer {
@@ -28,6 +29,7 @@ struct usp_capturer {
 	struct usp_frame *frames;
 	struct usp_saved_regs *saved;
 	struct usp_buffer captures[USP_MAX_INTERPS], scratch, stack;
+	struct usp_live_trail trails[TRAIL_COUNT]; // By thread id.
 	struct usp_live live;
 };
 
@@ -167,14 +169,18 @@ static uint64_t stack_in_use(const struct usp_sample *draft)
 	return walk->count ? walk->frames[walk->count - 1].sp - stack_pointer(draft) : 0;
 }
 
-// A thread that has run even briefly has nearly always changed its stack. Past the outermost frame
-// may lie the stack of another fiber, which is free to change.
+// Past the outermost frame may lie the stack of another fiber, which is free to change.
+static size_t stack_check_size(const struct usp_sample *draft)
+{
+	size_t size = USP_MIN(USP_MAX(stack_in_use(draft), MIN_STACK_CHECK), MAX_STACK_CHECK);
+	return USP_MIN(size, usp_cursor_left(&draft->slice));
+}
+
+// A thread that has run even briefly has nearly always changed its stack.
 static bool stack_is_unchanged(struct usp_capturer *capturer, const struct usp_sample *draft)
 {
 	uint8_t live[MAX_STACK_CHECK];
-	size_t size = USP_MIN(USP_MAX(stack_in_use(draft), MIN_STACK_CHECK), MAX_STACK_CHECK);
-	const struct usp_piece top = { stack_pointer(draft), live,
-				       USP_MIN(size, usp_cursor_left(&draft->slice)) };
+	const struct usp_piece top = { stack_pointer(draft), live, stack_check_size(draft) };
 	capturer->live.memory.slice_size = 0;
 	return !top.size || (usp_memory_read_pieces(&capturer->live.memory, &top, 1) &&
 			     memcmp(live, draft->slice.next, top.size) == 0);
@@ -232,7 +238,12 @@ void usp_capture_preempted(struct usp_capturer *capturer, struct usp_sample *dra
 	use_slice(capturer, draft);
 	if (plan) {
 		unwind(capturer, draft, true, NULL);
+		usp_live_follow_trail(&capturer->live, &capturer->trails[draft->tid % TRAIL_COUNT]);
+		if (compare_stack)
+			usp_live_expect(&capturer->live, stack_pointer(draft),
+					stack_check_size(draft));
 		capture_runtimes(capturer, draft);
+		usp_live_leave_trail(&capturer->live);
 		if (!plan->interps.count && has_generated_code(&draft->walk))
 			capturer->jit_pid = draft->pid;
 	}
