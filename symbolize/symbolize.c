@@ -202,7 +202,7 @@ struct usp_symbols usp_symbolize(struct usp_symbolizer *symbolizer, struct usp_m
 		usp_dwarf_names_find(dwarf, &symbolizer->demangler, elf_vaddr, list);
 	if (!list->count)
 		*usp_vector_add(list) = (struct usp_symbol){ 0 };
-	// The symbol table has the last word, so that a function has one name at every detail.
+	// The symbol table has the last word, so that a function is spelled alike at every detail.
 	struct usp_symbol *function = &list->items[list->count - 1];
 	if (!name)
 		name = usp_symbol_table_find_described(&names->functions, elf_vaddr,
