@@ -56,7 +56,7 @@ def test_yama_leaves_an_attach_with_native_stacks(box, sysctl):
         {PYTHON} -c 'open("/tmp/ready'$$'", "w").close()\nwhile True: pass' &
         cat /tmp/ready$$
         "$@" -p $! -d 1 -F 250 && "$1" doctor -p $!
-        kill $!
+        kill $!; wait
     """
     recording = box.record(via=("sh", "-c", script, "sh"))
     assert "cannot read the memory of python3" in recording.stderr
