@@ -5,6 +5,8 @@
 enum {
 	CHUNK_SIZE = 64 << 10,
 	CHUNK_OVERLAP = 32,
+	PADDED_ALIGNMENT = 32,
+	GAP_SIZE_MIN = 64 << 10,
 	ENTRIES_MAX = 4 << 20,
 	CODE_SIZE_MAX = 1 << 30,
 };
@@ -71,6 +73,18 @@ static void search_x86(struct search *search, struct usp_cursor code, uint64_t e
 	}
 }
 
+// V8 fills the space between its built-in functions with int3, and nothing else gives them away in
+// a stripped Node.js: most are called through tables. One int3 alone may be a trap in a function.
+static void search_x86_padding(struct search *search, struct usp_cursor code, uint64_t elf_vaddr)
+{
+	const uint8_t int3 = 0xcc;
+	for (size_t i = 2 + -(elf_vaddr + 2) % PADDED_ALIGNMENT; i < usp_cursor_left(&code);
+	     i += PADDED_ALIGNMENT) {
+		if (code.next[i - 2] == int3 && code.next[i - 1] == int3 && code.next[i] != int3)
+			add(search, elf_vaddr + i);
+	}
+}
+
 static int64_t sign_extend(uint64_t value, unsigned bits)
 {
 	return (int64_t)(value << (64 - bits)) >> (64 - bits);
@@ -97,7 +111,8 @@ static void search_arm64(struct search *search, struct usp_cursor code, uint64_t
 	}
 }
 
-static void search_code(struct search *search, uint64_t start, uint64_t size)
+static void search_code(struct search *search, uint64_t start, uint64_t size,
+			void (*search_chunk)(struct search *, struct usp_cursor, uint64_t))
 {
 	USP_CLEANUP(usp_freep) uint8_t *chunk = usp_alloc(CHUNK_SIZE + CHUNK_OVERLAP);
 	for (uint64_t offset = 0; offset < USP_MIN(size, CODE_SIZE_MAX); offset += CHUNK_SIZE) {
@@ -105,8 +120,22 @@ static void search_code(struct search *search, uint64_t start, uint64_t size)
 					     USP_MIN(size - offset, CHUNK_SIZE + CHUNK_OVERLAP));
 		if (!got)
 			break;
-		(search->module->machine == EM_X86_64 ? search_x86 : search_arm64)(
-			search, usp_cursor_of(chunk, got), start + offset);
+		search_chunk(search, usp_cursor_of(chunk, got), start + offset);
+	}
+}
+
+// The long stretches without FDEs, in which generated code has been linked in.
+static void search_gaps(struct search *search)
+{
+	const struct usp_fde *fdes = search->fdes->fdes.items;
+	size_t count = search->fdes->fdes.count;
+	uint64_t start = search->low, limit = USP_MIN(search->high, search->low + CODE_SIZE_MAX);
+	for (size_t i = 0; i <= count; i++) {
+		uint64_t end = i < count ? USP_MIN(fdes[i].start, limit) : limit;
+		if (end > start && end - start >= GAP_SIZE_MIN)
+			search_code(search, start, end - start, search_x86_padding);
+		if (i < count)
+			start = USP_MAX(start, USP_MAX(end, fdes[i].start + fdes[i].size));
 	}
 }
 
@@ -166,7 +195,10 @@ struct usp_entries *usp_entries_create(const struct usp_module *module,
 	add(&search, module->entry_elf_vaddr);
 	search_symbol_tables(&search);
 	if (is_worth_searching(&search))
-		search_code(&search, search.low, search.high - search.low);
+		search_code(&search, search.low, search.high - search.low,
+			    module->machine == EM_X86_64 ? search_x86 : search_arm64);
+	if (module->machine == EM_X86_64)
+		search_gaps(&search);
 	sort_without_repeats(search.found);
 	return search.found;
 }

@@ -45,15 +45,22 @@ def test_shares_of_three_callers(box):
 ], ids=lambda algorithms: algorithms[-1])
 def test_openssl_assembly(box, algorithms):
     box.need("openssl")
-    stacks = box.record("openssl", "speed", "-seconds", 1, *algorithms, flags=("-F", 2999)).stacks
+    # SHA-512 keeps its old sp below the new one, where only a hold can read it.
+    seconds = 3 if "sha512" in algorithms else 1
+    stacks = box.record("openssl", "speed", "-seconds", seconds, *algorithms,
+                        flags=("-F", 2999)).stacks
     stacks.require(is_whole, 0.98, 200)
 
 
-def test_node(box):
+@pytest.mark.parametrize("stripped", [False, True], ids=["as installed", "stripped"])
+def test_node(box, stripped):
     box.need("node")
-    stacks = box.record("node", "-e", NODE).stacks
+    if stripped:
+        box.run("sh", "-c", 'strip -o node "$(command -v node)"')
+    stacks = box.record("./node" if stripped else "node", "-e", NODE).stacks
     stacks.require(is_whole, 0.96, 400)
-    stacks.where(is_whole).under("[jit]").require(lambda stack: stack.has("_start", "[jit]"), 1)
+    stacks.where(is_whole).under("[jit]").require(
+        lambda stack: stack.has("__libc_start_main", "[jit]"), 1)
 
 
 def test_rust(box):
