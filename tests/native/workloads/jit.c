@@ -64,8 +64,9 @@ __asm__(".section .rodata\n"
 	".text");
 #endif
 
-extern const char code_start[], jit_code[], frameless_code[], stale_code[], opaque_code[],
-	code_end[];
+// Hidden, since on arm64 a local label cannot be reached through the GOT.
+__attribute__((visibility("hidden"))) extern const char code_start[], jit_code[], frameless_code[],
+	stale_code[], opaque_code[], code_end[];
 static char *room;
 
 FRAME void called_back(void)
