@@ -102,8 +102,8 @@ def test_throws(box, flag):
         ours = [name for name in stack.names if name in chain]
         return stack.whole and ours == chain[:len(ours)]
 
-    stacks = box.record(program, 150000, flags=RATE).stacks.under("_Unwind_RaiseException")
-    stacks.require(is_right, 0.998, 300)
+    stacks = box.record(program, 150000, flags=RATE).stacks
+    stacks.where(lambda stack: "_Unwind_" in " ".join(stack.names)).require(is_right, 0.998, 500)
 
 
 def test_max_depth_keeps_the_innermost_frames(box, shapes):

@@ -20,7 +20,8 @@ __asm__(".section .rodata\n"
 	"code_start:\n"
 	"entry jit_code; bl framed; bl stub; blr x0; exit\n"
 	"entry frameless_code; adr x1, far_from_return; blr x1; exit\n"
-	"entry stale_code; adr x1, stale_frame; blr x1; adr x1, stale_by_sp; blr x1; exit\n"
+	"entry stale_code; str x0, [sp, 16]; adr x1, stale_frame; blr x1\n"
+	"	ldr x0, [sp, 16]; adr x1, stale_by_sp; blr x1; exit\n"
 	"entry opaque_code; adr x1, jumps_back; blr x1; exit\n"
 	"entry framed; exit\n"
 	"stub: adr x16, leaf; br x16\n"
@@ -45,8 +46,8 @@ __asm__(".section .rodata\n"
 	"code_start:\n"
 	"entry jit_code; call framed; call stub; call *%rdi; leave; ret\n"
 	"entry frameless_code; lea far_from_return(%rip), %rax; call *%rax; leave; ret\n"
-	"entry stale_code; lea stale_frame(%rip), %rax; call *%rax\n"
-	"	lea stale_by_sp(%rip), %rax; call *%rax; leave; ret\n"
+	"entry stale_code; mov %rdi, (%rsp); lea stale_frame(%rip), %rax; call *%rax\n"
+	"	mov (%rsp), %rdi; lea stale_by_sp(%rip), %rax; call *%rax; leave; ret\n"
 	"entry opaque_code; lea jumps_back(%rip), %rax; call *%rax; leave; ret\n"
 	"entry framed; leave; ret\n"
 	"stub: lea leaf(%rip), %r11; jmp *%r11\n"
@@ -69,9 +70,11 @@ __attribute__((visibility("hidden"))) extern const char code_start[], jit_code[]
 	stale_code[], opaque_code[], code_end[];
 static char *room;
 
+// Only a sample here shows whether a frame is missing, since generated frames have no names.
 FRAME void called_back(void)
 {
-	KEEP_FRAME();
+	for (int i = 0; i < 30; i++)
+		KEEP_FRAME();
 }
 
 #define CASE(name) \
