@@ -16,6 +16,7 @@ enum {
 	CHAIN_HINTS = 48,
 	NATIVE_FRAME_WORDS = 128,
 	PROLOGUE_SIZE_MAX = 2048,
+	PROLOGUE_SIZE_USUAL = 512,
 };
 
 struct walker {
@@ -379,19 +380,38 @@ static bool walk_unanchored(struct walker *walker, uint64_t frame)
 	return true;
 }
 
-static bool is_starting(const struct walker *walker, uint64_t cframe_addr)
+static bool is_starting(const struct walker *walker, uint64_t cframe_addr, size_t prologue_size)
 {
 	const struct usp_walk *walk = walker->hold->walk;
 	uint64_t eval = walker->process->facts->eval.routine.parts[0].start +
 			walker->process->attachment.bias;
-	return walk->frames[0].pc - eval < PROLOGUE_SIZE_MAX &&
+	return walk->frames[0].pc - eval < prologue_size &&
 	       usp_walk_owner(walk, 0, cframe_addr) == 0;
+}
+
+// What an earlier call left in a `cframe` can make a chain that looks whole. One that is filled
+// has the frame that the call was given, and leads to the next call.
+static bool may_be_left_over(const struct walker *walker, struct cframe cframe)
+{
+	const struct usp_hold *hold = walker->hold;
+	if (!is_starting(walker, cframe.addr, PROLOGUE_SIZE_USUAL))
+		return false;
+	size_t outer =
+		usp_py_next_call(walker->process, &walker->process->facts->eval, hold->walk, 1);
+	if (outer < hold->walk->count && usp_walk_owner(hold->walk, 0, cframe.previous) != outer)
+		return true;
+	uint64_t value;
+	for (unsigned reg = 0; reg < USP_REG_COUNT; reg++) {
+		if (usp_regs_get(hold->regs, reg, &value) && value == cframe.frame)
+			return false;
+	}
+	return true;
 }
 
 static bool walk_from_cframe(struct walker *walker, struct cframe cframe)
 {
 	if (!cframe.frame)
-		return !is_starting(walker, cframe.addr);
+		return !is_starting(walker, cframe.addr, PROLOGUE_SIZE_MAX);
 	if (walker->process->facts->minor == 11)
 		return walk_cframes(walker, cframe);
 	if (!walk_to_entry_frames(walker, cframe.frame))
@@ -430,9 +450,10 @@ static bool walk_by_version(struct walker *walker)
 	if (minor == 10)
 		return walk_frame_objects(walker, frame) && anchor_frame_objects(walker, cframe);
 	if (walk_from_cframe(walker, cframe))
-		return true;
+		return !may_be_left_over(walker, cframe);
 	// A call links its `cframe` in before it fills it, and has no frame until then.
-	if (!is_starting(walker, cframe.addr) || !read_cframe(walker, cframe.previous, &cframe))
+	if (!is_starting(walker, cframe.addr, PROLOGUE_SIZE_MAX) ||
+	    !read_cframe(walker, cframe.previous, &cframe))
 		return false;
 	restart(walker);
 	return walk_from_cframe(walker, cframe);

@@ -28,6 +28,7 @@ struct image {
 	struct usp_mapping mapping;
 	struct usp_frame frames[IMAGE_NATIVE_FRAMES];
 	struct usp_saved_regs saved[IMAGE_NATIVE_FRAMES];
+	struct usp_regs regs;
 	struct usp_walk walk;
 	struct usp_code_table *codes;
 	void *state;
@@ -226,6 +227,7 @@ static inline enum usp_capture image_sample(struct image *image, size_t max_dept
 	USP_CLEANUP(usp_buffer_deinit) struct usp_buffer scratch = { 0 };
 	const struct usp_py_process *process = image->state;
 	struct usp_hold hold = { .arch = process->attachment.arch,
+				 .regs = &image->regs,
 				 .walk = &image->walk,
 				 .memory = &image->memory,
 				 .tid = IMAGE_TID,

@@ -83,6 +83,23 @@ static void test_native_walk_that_stops_at_once(struct image *image)
 	CHECK(image->merge.truncated);
 }
 
+static void test_cframe_that_an_earlier_call_left(struct image *image)
+{
+	const struct usp_py_layout *layout = &image->facts.layout;
+	if (image->facts.minor != 11 && image->facts.minor != 12)
+		return;
+	image->walk.frames++;
+	image->walk.count--;
+	image->frames[1].pc = IMAGE_EVAL + 64;
+	CHECK_EQ(image_sample(image, 100), USP_CAPTURE_DOUBT);
+	usp_regs_set(&image->regs, 1, image->inner_frame);
+	CHECK_EQ(image_sample(image, 100), USP_CAPTURE_FRAMES);
+	check_frame(image, 0, "inner", 0);
+	image_put(image, image->frames[1].sp + layout->cframe_previous,
+		  image->thread + layout->thread_root_cframe);
+	CHECK_EQ(image_sample(image, 100), USP_CAPTURE_DOUBT);
+}
+
 int main(void)
 {
 	void (*const tests[])(struct image *) = {
@@ -92,6 +109,7 @@ int main(void)
 		test_cycle,
 		test_endless_states_with_long_chains,
 		test_native_walk_that_stops_at_once,
+		test_cframe_that_an_earlier_call_left,
 	};
 	for (size_t i = 0; i < usp_py_table_count; i++) {
 		for (size_t test = 0; test < USP_COUNT(tests); test++) {
