@@ -251,6 +251,12 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	build_image(&image);
 	void *facts = usp_ruby_facts_create(image.layout, &binary, versions[build % 4]);
 	struct usp_ruby *ruby = usp_runtime_ruby.attach(facts, &attachment, NULL);
+	// The input is the loop's machine code too.
+	USP_CLEANUP(usp_branches_deinit)
+	struct usp_branches branches = usp_branches_of(attachment.arch->machine, data, size, LOOP);
+	usp_ruby_handlers_add(&ruby->facts->handlers, LOOP, &branches);
+	assert(usp_ruby_handler_owns(&ruby->facts->handlers, LOOP + flaws, LOOP + flaws));
+	usp_ruby_handler_owns(&ruby->facts->handlers, LOOP + flaws, LOOP + size);
 	ruby->naming = image.naming;
 	ruby->prepared = true;
 
