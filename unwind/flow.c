@@ -1,5 +1,7 @@
 #include "flow.h"
 
+#include "landmarks.h"
+
 enum {
 	PADDING_MAX = 16 // Instructions.
 };
@@ -104,13 +106,21 @@ static void pass_call(struct usp_flow_graph *graph, const struct usp_flow_node *
 	reach(graph, next, &state);
 }
 
+static bool is_tail_call(struct usp_text *text, uint64_t target, const struct usp_state *state)
+{
+	unsigned sp = text->arch->sp_reg;
+	if (usp_value_equal(state->regs[sp], usp_value_initial(sp, 0)))
+		return starts_function(text, target);
+	// Generated code may move its return address first, to pass more arguments or fewer.
+	uint8_t bytes[USP_PROLOGUE_SIZE];
+	return usp_memory_read(&text->memory, target, bytes, sizeof(bytes)) &&
+	       usp_is_prologue(text->arch, target, bytes);
+}
+
 static void jump(struct usp_flow_graph *graph, uint64_t target, const struct usp_state *state)
 {
-	unsigned sp = graph->text->arch->sp_reg;
-	bool is_tail_call = graph->from_entry && target != graph->nodes.items[0].addr &&
-			    usp_value_equal(state->regs[sp], usp_value_initial(sp, 0)) &&
-			    starts_function(graph->text, target);
-	if (!is_tail_call)
+	if (!graph->from_entry || target == graph->nodes.items[0].addr ||
+	    !is_tail_call(graph->text, target, state))
 		reach(graph, target, state);
 }
 

@@ -1,0 +1,36 @@
+// A tail call that slips an argument in under its return address, as V8's built-in functions do.
+// Neither function has CFI, and the first is sampled before the second.
+#include <time.h>
+
+void adaptor(long own_rounds, long callees_rounds);
+__asm__(".text\n"
+	".type adaptor, @function\n"
+	"adaptor:\n"
+	"1:	dec %rdi\n"
+	"	jg 1b\n"
+	"	pop %rcx\n"
+	"	push $0\n"
+	"	push %rcx\n"
+	"	jmp callee\n"
+	".size adaptor, . - adaptor\n"
+	".type callee, @function\n"
+	"callee:\n"
+	"	push %rbp\n"
+	"	mov %rsp, %rbp\n"
+	"2:	dec %rsi\n"
+	"	jg 2b\n"
+	"	leave\n"
+	"	pop %rcx\n"
+	"	add $8, %rsp\n"
+	"	push %rcx\n"
+	"	ret\n"
+	".size callee, . - callee\n");
+
+int main(void)
+{
+	while (clock() < CLOCKS_PER_SEC / 10)
+		adaptor(1000000, 1);
+	while (clock() < CLOCKS_PER_SEC / 3)
+		adaptor(1, 1000000);
+	return 0;
+}
