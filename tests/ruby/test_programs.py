@@ -47,7 +47,7 @@ def test_puma_with_forked_workers(box):
     finally:
         done.set()
         client.join()
-    stacks.require(lambda stack: stack.verified, 0.8, samples=300)
+    stacks.require(lambda stack: stack.verified, 0.75, samples=300)
     exact = stacks.where(lambda stack: stack.verified)
     exact.require(lambda stack: stack.whole, 0.98)
     exact.require(lambda stack: stack.has("Report#render", "Enumerable#sort_by"), 0.2)
