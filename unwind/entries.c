@@ -158,13 +158,13 @@ static void find_code(struct search *search)
 }
 
 // A compiler's own output has FDEs throughout, and megabytes of it need not be searched for the
-// sake of a few stubs.
+// sake of a few stubs. And in a huge file, too many stray bytes would pass for calls into it.
 static bool is_worth_searching(const struct search *search)
 {
 	uint64_t size = search->high - search->low, covered = 0;
 	for (size_t i = 0; i < search->fdes->fdes.count; i++)
 		covered += search->fdes->fdes.items[i].size;
-	return size < 4 << 20 || covered < size / 4 * 3;
+	return size < 4 << 20 || (size < 32 << 20 && covered < size / 4 * 3);
 }
 
 static int compare_addresses(const void *left, const void *right)

@@ -63,6 +63,13 @@ static bool starts_function(const struct usp_text *text, uint64_t addr)
 	return text->starts_function && text->starts_function(text, addr);
 }
 
+static bool has_prologue(struct usp_text *text, uint64_t addr)
+{
+	uint8_t bytes[USP_PROLOGUE_SIZE];
+	return usp_memory_read(&text->memory, addr, bytes, sizeof(bytes)) &&
+	       usp_is_prologue(text->arch, addr, bytes);
+}
+
 static uint64_t skip_padding(struct usp_flow_graph *graph, struct usp_text *text, uint64_t addr)
 {
 	for (unsigned i = 0; i < PADDING_MAX && !starts_function(text, addr); i++) {
@@ -79,7 +86,8 @@ static uint64_t skip_padding(struct usp_flow_graph *graph, struct usp_text *text
 bool usp_flow_meets_function(struct usp_flow_graph *graph, struct usp_text *text, uint64_t addr)
 {
 	graph->text = NULL;
-	return starts_function(text, skip_padding(graph, text, addr));
+	addr = skip_padding(graph, text, addr);
+	return starts_function(text, addr) || has_prologue(text, addr);
 }
 
 // Nothing marks a call that does not return. What follows it then belongs to another function, or
@@ -93,7 +101,7 @@ static void pass_call(struct usp_flow_graph *graph, const struct usp_flow_node *
 	}
 	uint64_t next = call->addr + call->instruction.size;
 	uint64_t landing = skip_padding(graph, graph->text, next);
-	if (starts_function(graph->text, landing))
+	if (starts_function(graph->text, landing) || has_prologue(graph->text, landing))
 		return;
 	const struct usp_flow_node *other = usp_flow_find(graph, landing);
 	struct usp_value sp = call->state.regs[arch->sp_reg];
@@ -112,9 +120,7 @@ static bool is_tail_call(struct usp_text *text, uint64_t target, const struct us
 	if (usp_value_equal(state->regs[sp], usp_value_initial(sp, 0)))
 		return starts_function(text, target);
 	// Generated code may move its return address first, to pass more arguments or fewer.
-	uint8_t bytes[USP_PROLOGUE_SIZE];
-	return usp_memory_read(&text->memory, target, bytes, sizeof(bytes)) &&
-	       usp_is_prologue(text->arch, target, bytes);
+	return has_prologue(text, target);
 }
 
 static void jump(struct usp_flow_graph *graph, uint64_t target, const struct usp_state *state)

@@ -10,6 +10,8 @@ enum {
 	ROOT_BUDGET = 96,
 	STARTS_TO_TRY = 3,
 	FUNCTION_SIZE_MAX = 64 << 10,
+	FUNCTION_ALIGNMENT = 16,
+	PROLOGUE_BLOCK_SIZE = 256,
 	ROOT_SIZE_MAX = 256,
 	ARM64_PLT_HEADER_SIZE = 32,
 };
@@ -131,6 +133,7 @@ static bool explore_function(struct usp_flow_graph *graph, struct usp_text *text
 struct function {
 	uint64_t start, limit; // Code that is reached outside these may be another function's.
 	bool is_balanced;
+	bool needs_balance; // Nothing else speaks for its start.
 };
 
 static bool rule_at_node(struct usp_flow_graph *graph, const struct function *function,
@@ -160,6 +163,8 @@ static bool infer_from(struct usp_flow_graph *graph, struct usp_text *text,
 	struct usp_rule rule;
 	bool found = false;
 	function.is_balanced = explore_function(graph, text, function.start);
+	if (function.needs_balance && !function.is_balanced)
+		return false;
 	usp_vector_each (node, &graph->nodes) {
 		if (usp_flow_node_has_frame(node, pc, interrupted))
 			found = rule_at_node(graph, &function, node, !interrupted, &rule);
@@ -176,6 +181,25 @@ static bool infer_from(struct usp_flow_graph *graph, struct usp_text *text,
 	return true;
 }
 
+// The last aligned one in (floor, addr], or 0.
+static uint64_t find_prologue(struct usp_text *text, uint64_t floor, uint64_t addr)
+{
+	uint8_t block[PROLOGUE_BLOCK_SIZE];
+	uint64_t end = (addr | (FUNCTION_ALIGNMENT - 1)) + 1;
+	for (; end > floor && end > sizeof(block) && end + FUNCTION_SIZE_MAX > addr;
+	     end -= sizeof(block)) {
+		uint64_t base = end - sizeof(block);
+		if (!usp_memory_read(&text->memory, base, block, sizeof(block)))
+			return 0;
+		for (uint64_t at = end - FUNCTION_ALIGNMENT; at >= base && at > floor;
+		     at -= FUNCTION_ALIGNMENT) {
+			if (usp_is_prologue(text->arch, at, block + (at - base)))
+				return at;
+		}
+	}
+	return 0;
+}
+
 static bool infer_from_start(struct usp_flow_graph *graph, struct usp_module_text *text,
 			     uint64_t pc, bool interrupted, const struct usp_rule_sink *sink)
 {
@@ -188,6 +212,13 @@ static bool infer_from_start(struct usp_flow_graph *graph, struct usp_module_tex
 	const uint64_t *starts = text->entries->starts.items;
 	size_t rank = usp_entries_rank(text->entries, addr);
 	uint64_t limit = rank < text->entries->starts.count ? starts[rank] : UINT64_MAX;
+	struct function unlisted = {
+		.start = find_prologue(&text->text, rank ? starts[rank - 1] : 0, addr),
+		.limit = limit,
+		.needs_balance = true,
+	};
+	if (unlisted.start && infer_from(graph, &text->text, unlisted, pc, interrupted, sink))
+		return true;
 	for (unsigned i = 0;
 	     i < STARTS_TO_TRY && rank && addr - starts[rank - 1] < FUNCTION_SIZE_MAX; i++) {
 		struct function function = { .start = starts[--rank], .limit = limit };

@@ -124,6 +124,7 @@ void usp_state_step(struct usp_state *state, const struct usp_arch *arch,
 		apply_effect(state, arch, &instruction->effects[i]);
 	if (sp->kind == USP_VALUE_INITIAL && sp->offset > old_sp.offset)
 		forget_popped_slots(state, *sp);
+	state->has_risen |= usp_value_is_near(*sp, arch->sp_reg) && sp->offset > 0;
 	if (instruction->flow == USP_FLOW_CALL) {
 		clobbered = ~(arch->callee_saved | UINT32_C(1) << arch->sp_reg);
 		note_call(state, *sp);
@@ -134,7 +135,8 @@ void usp_state_step(struct usp_state *state, const struct usp_arch *arch,
 
 bool usp_state_merge(struct usp_state *state, const struct usp_state *other)
 {
-	bool changed = false;
+	bool changed = other->has_risen && !state->has_risen;
+	state->has_risen |= other->has_risen;
 	for (unsigned reg = 0; reg < USP_REG_COUNT; reg++) {
 		if (state->regs[reg].kind != USP_VALUE_UNKNOWN &&
 		    !usp_value_equal(state->regs[reg], other->regs[reg])) {
@@ -180,14 +182,18 @@ static bool saved_at(const struct usp_arch *arch, const struct usp_state *state,
 	return false;
 }
 
+static bool has_frame_record(const struct usp_arch *arch, const struct usp_state *state)
+{
+	int32_t record;
+	return saved_at(arch, state, arch->fp_reg, &record) &&
+	       usp_value_equal(state->regs[arch->fp_reg], usp_value_initial(arch->sp_reg, record));
+}
+
 // The register from which to measure the frame. A frame pointer does not depend on alloca, nor on
 // a callee that pops its arguments.
 static unsigned choose_cfa_register(const struct usp_arch *arch, const struct usp_state *state)
 {
-	struct usp_value fp = state->regs[arch->fp_reg];
-	int32_t record;
-	if (saved_at(arch, state, arch->fp_reg, &record) &&
-	    usp_value_equal(fp, usp_value_initial(arch->sp_reg, record)))
+	if (has_frame_record(arch, state))
 		return arch->fp_reg;
 	if (usp_value_is_near(state->regs[arch->sp_reg], arch->sp_reg))
 		return arch->sp_reg;
@@ -207,6 +213,11 @@ bool usp_rule_since_entry(const struct usp_arch *arch, const struct usp_state *s
 	ret->cfa_reg = choose_cfa_register(arch, state);
 	if (ret->cfa_reg == USP_NO_REG)
 		return false;
+	// The return address has been taken from its place. Only a frame record tells the new one.
+	if (state->has_risen && pushes_return_address(arch)) {
+		*ret = usp_frame_record_rule(arch);
+		return has_frame_record(arch, state);
+	}
 	ret->cfa_offset = cfa - state->regs[ret->cfa_reg].offset;
 	if (usp_value_is_near(sp, arch->sp_reg)) {
 		if (sp.offset > 0)

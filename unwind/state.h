@@ -26,6 +26,7 @@ struct usp_state {
 	} slots[USP_STATE_SLOT_MAX];
 	uint32_t slot_count;
 	bool has_called;
+	bool has_risen; // sp has been above its first value.
 	struct usp_value sp_at_call; // The highest so far.
 };
 

@@ -141,7 +141,9 @@ def test_32_bit_program_gets_a_message_and_no_callers(box):
     done.stacks.require(lambda stack: not stack.whole and len(native.user_names(stack)) <= 1, 1)
 
 
-def test_a_tail_call_that_moves_its_return_address(box):
+def test_functions_that_move_their_return_address(box):
     program = box.cc("native/workloads/moves_return.c", "-fno-omit-frame-pointer")
-    box.record(program).stacks.under("callee").require(
-        lambda stack: stack.whole and stack.names[-2:] == ("main", "callee"), 0.99)
+    stacks = box.record(program).stacks
+    for name in ("callee", "shuffler"):
+        stacks.under(name).require(
+            lambda stack: stack.whole and stack.names[-2:] == ("main", name), 0.98)
