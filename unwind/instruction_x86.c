@@ -127,6 +127,9 @@ static enum usp_flow flow_of(const cs_insn *insn, uint64_t *target_ret)
 	const cs_x86_op *op = insn->detail->x86.operands;
 	if (op->type == X86_OP_IMM)
 		*target_ret = op->imm;
+	// ud0, ud1 and ud2, whose ids differ between versions of capstone.
+	if (usp_starts_with(insn->mnemonic, "ud"))
+		return USP_FLOW_TRAP;
 	switch (insn->id) {
 	case X86_INS_NOP:
 		return USP_FLOW_PADDING;
@@ -138,7 +141,6 @@ static enum usp_flow flow_of(const cs_insn *insn, uint64_t *target_ret)
 		return USP_FLOW_RETURN;
 	case X86_INS_HLT:
 	case X86_INS_INT3:
-	case X86_INS_UD2:
 		return USP_FLOW_TRAP;
 	case X86_INS_LOOP:
 	case X86_INS_LOOPE:

@@ -141,9 +141,9 @@ def test_32_bit_program_gets_a_message_and_no_callers(box):
     done.stacks.require(lambda stack: not stack.whole and len(native.user_names(stack)) <= 1, 1)
 
 
-def test_functions_that_move_their_return_address(box):
-    program = box.cc("native/workloads/moves_return.c", "-fno-omit-frame-pointer")
+def test_functions_that_mislead_an_analysis(box):
+    program = box.cc("native/workloads/misleading.c", "-fno-omit-frame-pointer")
     stacks = box.record(program).stacks
-    for name in ("callee", "shuffler"):
+    for name in ("callee", "shuffler", "trapper"):
         stacks.under(name).require(
             lambda stack: stack.whole and stack.names[-2:] == ("main", name), 0.98)
