@@ -19,10 +19,10 @@ SAMPLY = "`samply import`"
 NAMING_SAMPLY = "`samply import`, with names"
 
 
-def perf_record(command: list[str]) -> tuple[float, int]:
+def perf_record(command: list[str], *flags: str) -> tuple[float, int]:
     """Returns perf's own CPU milliseconds, and the samples in perf.data."""
     done = run(*"perf record -N -e cpu-clock:u --user-callchains -F 999 --call-graph dwarf".split(),
-               "--", *command)
+               *flags, "--", *command)
     samples = run("perf", "script", "-F", "tid", "-G").stdout.split()
     return done.own_cpu * 1e3, len(samples)
 
@@ -62,8 +62,6 @@ def perf_data() -> Iterator[Line]:
     runs: dict[str, Callable[[], float]] = {
         "symbols": lambda: report(samples, "--no-inline")[0],
         "lines": lambda: report(samples)[0],
-        "-j1": lambda: report(samples, "-j1")[1],
-        "-j2": lambda: report(samples, "-j2")[1],
         SCRIPT: partial(perf_script, samples, "--no-inline"),
     }
     if shutil.which("samply"):
@@ -74,7 +72,12 @@ def perf_data() -> Iterator[Line]:
         yield Line(f"`report --no-inline`, {samples:,} samples", " ms", times["symbols"], name,
                    times.get(name, []), limit)
     yield Line("`report`, with lines and inlined calls", " ms", times["lines"])
-    yield Line("`report -j2`, wall time", " ms", times["-j2"], "`-j1`", times["-j1"])
+    # So small a plain file gets only one worker.
+    _, samples = perf_record(COMPILE, "-z", "-F", "4999")
+    one, two = interleave(ROUNDS, {"-j1": lambda: report(samples, "-j1")[1],
+                                   "-j2": lambda: report(samples, "-j2")[1]}).values()
+    yield Line(f"`report -j2` of {samples:,} compressed samples, wall time", " ms", two, "`-j1`",
+               one)
 
 
 def record_ours(command: list[str], *flags: str) -> float:
