@@ -192,8 +192,7 @@ static bool add_slots(const struct usp_arch *arch, const struct usp_row *row, st
 				       row->offsets[__builtin_ctz(left)]))
 			return false;
 	}
-	if (arch == &usp_arch_x86_64)
-		usp_throw_adjust_rule(row->saved, rule);
+	usp_throw_adjust_rule(arch, row->saved, rule);
 	return true;
 }
 

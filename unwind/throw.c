@@ -14,9 +14,14 @@ enum {
 	CONTEXT_PC = 19,
 };
 
-void usp_throw_adjust_rule(uint32_t saved, struct usp_rule *rule)
+void usp_throw_adjust_rule(const struct usp_arch *arch, uint32_t saved, struct usp_rule *rule)
 {
-	// Only __builtin_eh_return makes a function save rax and rdx, but no other argument.
+	// Only __builtin_eh_return makes a function save x0 to x3, but no other argument.
+	if (arch == &usp_arch_arm64) {
+		rule->flags |= (uint8_t)saved == 0xf ? USP_RULE_THROWS : 0;
+		return;
+	}
+	// Likewise rax and rdx.
 	uint32_t telling = usp_arch_x86_64.callee_saved | 1 << USP_X86_RAX | 1 << USP_X86_RDX;
 	if ((uint16_t)(saved | 1 << USP_X86_RBP) != telling)
 		return;
@@ -30,6 +35,14 @@ void usp_throw_adjust_rule(uint32_t saved, struct usp_rule *rule)
 	}
 }
 
+// On arm64 it is a return that has moved sp by a variable amount.
+static bool jumps_to_handler(const struct usp_arch *arch, const struct usp_flow_node *node)
+{
+	return node->instruction.flow == USP_FLOW_COMPUTED_JUMP ||
+	       (arch == &usp_arch_arm64 && node->instruction.flow == USP_FLOW_RETURN &&
+		node->state.regs[arch->sp_reg].kind == USP_VALUE_UNKNOWN);
+}
+
 // Only one call, of a hook for debuggers, lies between the one that writes and the jump.
 void usp_throw_settle_rule(struct usp_flow_graph *graph, struct usp_text *text, uint64_t pc,
 			   bool interrupted, struct usp_rule *rule)
@@ -37,7 +50,7 @@ void usp_throw_settle_rule(struct usp_flow_graph *graph, struct usp_text *text, 
 	usp_flow_start_in_frame(graph, text, pc, interrupted, BUDGET);
 	for (const struct usp_flow_node *node;
 	     (node = usp_flow_next(graph)) && graph->calls_done <= 1;) {
-		if (node->instruction.flow == USP_FLOW_COMPUTED_JUMP)
+		if (jumps_to_handler(text->arch, node))
 			*rule = (struct usp_rule){ .function = rule->function,
 						   .kind = USP_RULE_HANDLER,
 						   .flags = USP_RULE_SIGNAL };
@@ -67,7 +80,7 @@ static const uint64_t *find_handler(const uint64_t *words, size_t count, uint64_
 enum usp_stop usp_throw_step(const struct usp_expression_input *input, struct usp_regs *caller)
 {
 	uint64_t words[FRAME_WORDS_MAX] = { 0 }, fp, value;
-	if (!usp_regs_get(input->regs, USP_X86_RBP, &fp))
+	if (input->arch != &usp_arch_x86_64 || !usp_regs_get(input->regs, USP_X86_RBP, &fp))
 		return USP_STOP_BAD_FRAME;
 	size_t count = USP_MIN((fp - input->regs->value[USP_X86_RSP]) / WORD, FRAME_WORDS_MAX);
 	if (!usp_memory_read(input->memory, fp - count * WORD, words, count * WORD))

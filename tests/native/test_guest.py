@@ -32,3 +32,17 @@ def test_frame_pointers_without_cfi(box):
 @pytest.mark.guest_long
 def test_jit_code(box):
     native.check_jit(box.record(box.cc(native.JIT), 400, *native.JIT_CASES).stacks, 100)
+
+
+@pytest.mark.guest_long
+def test_the_end_of_a_throw_is_right_or_marked(box):
+    chain = "main catches cleans_up passes thrower".split()
+
+    def is_right(stack):
+        ours = [name for name in stack.names if name in chain]
+        return ours == chain[:len(ours)] if stack.whole else not ours
+
+    program = box.cc("native/workloads/cleanups.c", "-fexceptions")
+    stacks = box.record(program, flags=("-F", 2999)).stacks
+    stacks.require(lambda stack: stack.whole, 0.85)
+    stacks.where(lambda stack: "_Unwind_" in " ".join(stack.names)).require(is_right, 0.998, 1000)
