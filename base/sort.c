@@ -9,7 +9,7 @@ struct item {
 	uint8_t bytes[USP_SORT_ITEM_SIZE];
 };
 
-static uint64_t key_of(const struct item *item)
+static uint64_t key_of(const void *item)
 {
 	uint64_t key;
 	memcpy(&key, item, sizeof(key));
@@ -44,4 +44,16 @@ void usp_sort_by_key(void *items, size_t count)
 	}
 	if (from != items)
 		memcpy(items, from, count * sizeof(*from));
+}
+
+size_t usp_count_up_to(const void *items, size_t count, size_t item_size, uint64_t key)
+{
+	if (!count)
+		return 0;
+	const uint8_t *bytes = items;
+	size_t low = 0;
+	// Without a branch that depends on the key, which could not be predicted.
+	for (size_t half; (half = count / 2); count -= half)
+		low += key_of(bytes + (low + half) * item_size) <= key ? half : 0;
+	return low + (key_of(bytes + low * item_size) <= key);
 }

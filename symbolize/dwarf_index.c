@@ -1,5 +1,7 @@
 #include "dwarf_index.h"
 
+#include "base/sort.h"
+
 #include <dwarf.h>
 
 enum {
@@ -96,15 +98,8 @@ static void sort_ranges(struct usp_dwarf_ranges *ranges)
 static bool find_entry(Dwarf *dwarf, const struct usp_dwarf_ranges *ranges, uint64_t elf_vaddr,
 		       Dwarf_Die *ret)
 {
-	size_t low = 0, high = ranges->count;
-	while (low < high) {
-		size_t middle = low + (high - low) / 2;
-		if (ranges->items[middle].start <= elf_vaddr)
-			low = middle + 1;
-		else
-			high = middle;
-	}
-	for (size_t i = low; i-- > 0 && low - i <= MAX_LOOK_BACK;)
+	size_t started = usp_vector_count_up_to(ranges, elf_vaddr);
+	for (size_t i = started; i-- > 0 && started - i <= MAX_LOOK_BACK;)
 		if (elf_vaddr < ranges->items[i].end)
 			return dwarf_offdie(dwarf, ranges->items[i].entry, ret);
 	return false;

@@ -3,6 +3,7 @@
 #include "dwarf_index.h"
 
 #include "base/intern.h"
+#include "base/sort.h"
 
 #include <dwarf.h>
 
@@ -157,16 +158,9 @@ static bool step_towards(struct usp_dwarf_names *names, Dwarf_Die *scope, Dwarf_
 {
 	const struct children *children = children_of(names, scope);
 	Dwarf_Off offset = dwarf_dieoffset(entry);
-	size_t low = 0, high = children->count;
-	while (low < high) {
-		size_t middle = low + (high - low) / 2;
-		if (children->items[middle] <= offset)
-			low = middle + 1;
-		else
-			high = middle;
-	}
-	return low && children->items[low - 1] < offset &&
-	       dwarf_offdie(dwarf_cu_getdwarf(scope->cu), children->items[low - 1], scope);
+	size_t started = usp_vector_count_up_to(children, offset);
+	return started && children->items[started - 1] < offset &&
+	       dwarf_offdie(dwarf_cu_getdwarf(scope->cu), children->items[started - 1], scope);
 }
 
 static bool is_plain_c(Dwarf_Die *unit)

@@ -1,5 +1,7 @@
 #include "line_table.h"
 
+#include "base/sort.h"
+
 #include <dwarf.h>
 
 enum {
@@ -306,26 +308,13 @@ static int compare_with_span(const void *key, const void *item)
 	return elf_vaddr < span->first.addr ? -1 : elf_vaddr >= span->end;
 }
 
-static size_t count_started(const struct usp_line_table *table, uint64_t elf_vaddr)
-{
-	size_t low = 0, high = table->sequences.count;
-	while (low < high) {
-		size_t middle = low + (high - low) / 2;
-		if (table->sequences.items[middle].start <= elf_vaddr)
-			low = middle + 1;
-		else
-			high = middle;
-	}
-	return low;
-}
-
 static const struct span *find_span(const struct usp_line_table *table, uint64_t elf_vaddr,
 				    uint32_t function_line)
 {
 	const struct sequence *sequences = table->sequences.items;
 	const struct span *best = NULL;
 	uint32_t least_distance = UINT32_MAX;
-	size_t started = count_started(table, elf_vaddr);
+	size_t started = usp_vector_count_up_to(&table->sequences, elf_vaddr);
 	for (size_t i = started; i-- > 0 && started - i <= MAX_LOOK_BACK &&
 				 sequences[i].start == sequences[started - 1].start;) {
 		const struct span *spans = &table->spans.items[sequences[i].first_span];

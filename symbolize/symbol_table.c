@@ -79,22 +79,9 @@ static bool is_better_known(const struct usp_symbol_table *table, const struct u
 	return a_rank != b_rank ? a_rank < b_rank : strcmp(a_name, b_name) < 0;
 }
 
-static size_t count_started(const struct usp_symbol_entries *entries, uint64_t addr)
-{
-	size_t low = 0, high = entries->count;
-	while (low < high) {
-		size_t middle = low + (high - low) / 2;
-		if (entries->items[middle].addr <= addr)
-			low = middle + 1;
-		else
-			high = middle;
-	}
-	return low;
-}
-
 size_t usp_symbol_table_rank(const struct usp_symbol_table *table, uint64_t addr)
 {
-	return count_started(&table->entries, addr);
+	return usp_vector_count_up_to(&table->entries, addr);
 }
 
 static const struct usp_symbol_entry *find_in(const struct usp_symbol_table *table,
@@ -102,7 +89,7 @@ static const struct usp_symbol_entry *find_in(const struct usp_symbol_table *tab
 					      uint64_t addr, const char *described)
 {
 	const struct usp_symbol_entry *best = NULL;
-	size_t rank = count_started(entries, addr);
+	size_t rank = usp_vector_count_up_to(entries, addr);
 	for (size_t i = rank; i-- > 0 && rank - i <= MAX_LOOK_BACK;) {
 		const struct usp_symbol_entry *entry = &entries->items[i];
 		if (i + 1 < rank && entry->addr != entry[1].addr &&

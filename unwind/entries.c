@@ -209,16 +209,3 @@ void usp_entries_destroy(struct usp_entries *entries)
 		free(entries->starts.items);
 	free(entries);
 }
-
-size_t usp_entries_rank(const struct usp_entries *entries, uint64_t elf_vaddr)
-{
-	size_t low = 0, high = entries->starts.count;
-	while (low < high) {
-		size_t middle = low + (high - low) / 2;
-		if (entries->starts.items[middle] <= elf_vaddr)
-			low = middle + 1;
-		else
-			high = middle;
-	}
-	return low;
-}

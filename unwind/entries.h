@@ -13,5 +13,3 @@ struct usp_entries {
 struct usp_entries *usp_entries_create(const struct usp_module *module,
 				       const struct usp_fde_index *fdes);
 void usp_entries_destroy(struct usp_entries *entries);
-// How many start at or below an address.
-size_t usp_entries_rank(const struct usp_entries *entries, uint64_t elf_vaddr);

@@ -78,12 +78,9 @@ static uint8_t address_encoding(const Dwarf_CIE *cie)
 static const struct usp_fde *find_among(const struct usp_fde *fdes, size_t count,
 					uint64_t elf_vaddr)
 {
-	if (!count)
-		return NULL;
-	// Without a branch that depends on the address, which could not be predicted.
-	for (size_t half; (half = count / 2); count -= half)
-		fdes = fdes[half].start <= elf_vaddr ? fdes + half : fdes;
-	return elf_vaddr - fdes->start < fdes->size ? fdes : NULL;
+	size_t started = usp_count_up_to(fdes, count, sizeof(*fdes), elf_vaddr);
+	const struct usp_fde *last = started ? &fdes[started - 1] : NULL;
+	return last && elf_vaddr - last->start < last->size ? last : NULL;
 }
 
 struct entry {

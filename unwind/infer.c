@@ -2,6 +2,7 @@
 // The first gives a whole function at once. The second needs no start, and no switch stops it.
 #include "infer.h"
 
+#include "base/sort.h"
 #include "landmarks.h"
 
 enum {
@@ -36,7 +37,7 @@ static bool starts_function(const struct usp_text *base, uint64_t addr)
 	const struct usp_fde *fde = usp_fde_index_find(text->fdes, addr);
 	if (fde || !text->entries)
 		return fde && fde->start == addr;
-	size_t rank = usp_entries_rank(text->entries, addr);
+	size_t rank = usp_vector_count_up_to(&text->entries->starts, addr);
 	return rank && text->entries->starts.items[rank - 1] == addr;
 }
 
@@ -210,7 +211,7 @@ static bool infer_from_start(struct usp_flow_graph *graph, struct usp_module_tex
 		return infer_from(graph, &text->text, function, pc, interrupted, sink);
 	}
 	const uint64_t *starts = text->entries->starts.items;
-	size_t rank = usp_entries_rank(text->entries, addr);
+	size_t rank = usp_vector_count_up_to(&text->entries->starts, addr);
 	uint64_t limit = rank < text->entries->starts.count ? starts[rank] : UINT64_MAX;
 	struct function unlisted = {
 		.start = find_prologue(&text->text, rank ? starts[rank - 1] : 0, addr),

@@ -1,5 +1,7 @@
 #include "handlers.h"
 
+#include "base/sort.h"
+
 // A handler has some dozens of jumps.
 enum { MAX_WAYS = 512 };
 
@@ -29,19 +31,6 @@ void usp_ruby_handlers_deinit(struct usp_ruby_handlers *handlers)
 	free(handlers->ways.items);
 }
 
-static size_t count_ways_up_to(const struct usp_ruby_handlers *handlers, uint64_t addr)
-{
-	size_t low = 0, high = handlers->ways.count;
-	while (low < high) {
-		size_t middle = low + (high - low) / 2;
-		if (handlers->ways.items[middle].to <= addr)
-			low = middle + 1;
-		else
-			high = middle;
-	}
-	return low;
-}
-
 // The machine instructions that can come before one address, each of which is a jump.
 struct sources {
 	size_t count;
@@ -64,7 +53,7 @@ static bool trace_back(const struct usp_ruby_handlers *handlers, uint64_t handle
 		       struct sources *sources)
 {
 	uint64_t last_target = 0;
-	for (size_t i = count_ways_up_to(handlers, addr); i--;) {
+	for (size_t i = usp_vector_count_up_to(&handlers->ways, addr); i--;) {
 		const struct usp_ruby_way *way = &handlers->ways.items[i];
 		if (way->to <= handler && handler <= addr)
 			return true;

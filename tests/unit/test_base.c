@@ -1,6 +1,7 @@
 #include "base/cursor.h"
 #include "base/intern.h"
 #include "base/map.h"
+#include "base/sort.h"
 #include "check.h"
 
 #include <errno.h>
@@ -55,8 +56,36 @@ static void test_error_reads_from_context_to_cause(void)
 	usp_error_destroy(error);
 }
 
+static void test_sorted_items_are_counted_up_to_any_key(void)
+{
+	enum { MAX_COUNT = 70, KEYS = 40 };
+	struct {
+		uint64_t key, place;
+	} items[MAX_COUNT];
+	uint64_t seed = 7;
+	for (size_t count = 0; count <= MAX_COUNT; count++) {
+		size_t with_key[KEYS + 1] = { 0 }, up_to = 0;
+		for (size_t i = 0; i < count; i++) {
+			uint64_t key = 1 + check_random(&seed) % KEYS;
+			with_key[key]++;
+			items[i].key = key << 58;
+			items[i].place = i;
+		}
+		usp_sort_by_key(items, count);
+		for (size_t i = 1; i < count; i++)
+			CHECK(items[i - 1].key < items[i].key ||
+			      (items[i - 1].key == items[i].key &&
+			       items[i - 1].place < items[i].place));
+		for (uint64_t key = 0; key <= KEYS; key++) {
+			up_to += with_key[key];
+			CHECK_EQ(usp_count_up_to(items, count, sizeof(*items), key << 58), up_to);
+		}
+	}
+}
+
 int main(void)
 {
+	test_sorted_items_are_counted_up_to_any_key();
 	test_map_agrees_with_an_array();
 	test_intern_gives_dense_stable_ids();
 	test_cursor_stays_inside();
