@@ -13,9 +13,10 @@
 #define MIN_TESTED_COUNT 7
 // Shares that are closer than this are taken as equal.
 #define SHARE_TOLERANCE 0.01
-// To show that the machine was slower, this share of the program must have grown this clearly.
-#define MIN_REST_SHARE 0.1
+// To show that the machine was slower, the rest of the program must have grown this clearly.
 #define REST_SIGMAS 1.5
+// A smaller share of the program says little about the machine.
+#define MIN_PART_SHARE 0.1
 // Folded stacks that all count this much hold periods, as stackcollapse-perf writes, not samples.
 #define MIN_FOLDED_PERIOD 50000
 #define MIN_STACKS_OF_UNEVEN_PERIOD 20
@@ -229,37 +230,61 @@ static size_t count_tests(const struct join *join)
 	return USP_MAX(count, 1);
 }
 
-// Finds the rest of the program beside the function whose share rose most clearly.
 struct suspect {
 	double sigmas;
-	double rest[2];
+	const struct pair *pair;
+	bool has_parts; // Whether any function splits the program in two that can be compared.
 };
+
+static bool is_nearly_all(const struct comparison *comparison, const struct pair *pair)
+{
+	return pair->all[BEFORE] > (1 - MIN_PART_SHARE) * comparison->whole.all[BEFORE];
+}
 
 static void consider_suspect(struct suspect *suspect, const struct comparison *comparison,
 			     const struct pair *pair)
 {
-	const double *whole = comparison->whole.all;
-	double sigmas = measure(comparison, pair->all, unscaled, SHARES).sigmas;
-	if (sigmas > suspect->sigmas && pair->all[BEFORE] <= (1 - MIN_REST_SHARE) * whole[BEFORE])
-		*suspect = (struct suspect){ sigmas,
-					     { whole[BEFORE] - pair->all[BEFORE],
-					       whole[AFTER] - pair->all[AFTER] } };
+	struct usp_change share = measure(comparison, pair->all, unscaled, SHARES);
+	bool is_large = is_nearly_all(comparison, pair);
+	if (pair->count < MIN_TESTED_COUNT || (is_large && !share.significant))
+		return;
+	suspect->has_parts |=
+		!is_large && pair->all[BEFORE] >= MIN_PART_SHARE * comparison->whole.all[BEFORE];
+	if (share.sigmas > suspect->sigmas) {
+		suspect->sigmas = share.sigmas;
+		suspect->pair = pair;
+	}
+}
+
+// The function whose share rose most clearly, or NULL.
+static const struct pair *find_suspect(const struct comparison *comparison, const struct join *join)
+{
+	struct suspect suspect = { .sigmas = -INFINITY };
+	const struct pair *hot_spot = NULL;
+	usp_vector_each (pairs, &join->pairs) {
+		consider_suspect(&suspect, comparison, &pairs->self);
+		consider_suspect(&suspect, comparison, &pairs->total);
+		if (is_nearly_all(comparison, &pairs->self))
+			hot_spot = &pairs->self;
+	}
+	// The share of a lone hot spot can hardly rise, and it must not vouch for its own growth.
+	return hot_spot && !suspect.has_parts && suspect.sigmas < comparison->sigmas_needed
+		       ? hot_spot
+		       : suspect.pair;
 }
 
 // A slower machine also slows the code that is not at fault.
 static double find_drift(const struct comparison *comparison, const struct join *join,
 			 double max_percent)
 {
-	struct suspect suspect = { .sigmas = -INFINITY };
-	usp_vector_each (pairs, &join->pairs) {
-		if (pairs->self.count >= MIN_TESTED_COUNT)
-			consider_suspect(&suspect, comparison, &pairs->self);
-		if (pairs->total.count >= MIN_TESTED_COUNT)
-			consider_suspect(&suspect, comparison, &pairs->total);
-	}
-	if (measure(comparison, suspect.rest, unscaled, AMOUNTS).sigmas < REST_SIGMAS)
+	const struct pair *suspect = find_suspect(comparison, join);
+	if (!suspect)
 		return 1;
-	double drift = fmin(suspect.rest[AFTER] / suspect.rest[BEFORE], comparison->scales[SHARES]);
+	const double rest[2] = { comparison->whole.all[BEFORE] - suspect->all[BEFORE],
+				 comparison->whole.all[AFTER] - suspect->all[AFTER] };
+	if (rest[BEFORE] <= 0 || measure(comparison, rest, unscaled, AMOUNTS).sigmas < REST_SIGMAS)
+		return 1;
+	double drift = fmin(rest[AFTER] / rest[BEFORE], comparison->scales[SHARES]);
 	return drift > 1 && 100 * (drift - 1) <= max_percent ? drift : 1;
 }
 
