@@ -20,9 +20,12 @@ struct kept_record {
 static void deliver(void *context, const struct usp_round_entry *entry)
 {
 	struct usp_replay *replay = context;
+	replay->delivered_ns = entry->time_ns;
 	if (entry->is_sample) {
 		struct usp_sample *sample = entry->item;
 		usp_tracker_attribute(replay->tracker, sample);
+		replay->unmapped_count +=
+			!sample->plan->space->count && !usp_cursor_left(&sample->kernel_chain);
 		if (!sample->arch)
 			sample = usp_chain_judge(&replay->judge, sample);
 		usp_pipeline_submit(replay->pipeline, sample);
@@ -207,9 +210,13 @@ static void take_sample(struct usp_replay *replay, struct usp_perf_event *event,
 static void take_parsed(struct usp_replay *replay, struct usp_perf_event *event,
 			const struct usp_perf_record *raw, struct usp_record *record)
 {
-	// Where some records have no time, the file's order is the best there is.
-	if (!record->time_ns || !(event->attr.sample_type & PERF_SAMPLE_TIME))
+	// Where records have no time, the file's order is the best there is. Those that perf makes
+	// up tell of what was there all along, though with --overwrite it writes them last.
+	if (!(event->attr.sample_type & PERF_SAMPLE_TIME) ||
+	    (!record->time_ns && !event->attr.sample_id_all))
 		record->time_ns = replay->rounds.newest_ns;
+	else if (!record->time_ns)
+		record->time_ns = replay->delivered_ns;
 	replay->last_time_ns = record->time_ns;
 	switch (record->type) {
 	case PERF_RECORD_SAMPLE:
@@ -283,6 +290,10 @@ struct usp_error *usp_replay_finish(struct usp_replay *replay, struct usp_profil
 	if (replay->malformed_count)
 		usp_notice("%s: malformed records left out: %" PRIu64, replay->name,
 			   replay->malformed_count);
+	if (replay->unmapped_count > tally->totals.samples / 100)
+		usp_notice("%s: samples without names, as perf did not record what their process "
+			   "had mapped: %" PRIu64,
+			   replay->name, replay->unmapped_count);
 	usp_perf_events_notice(&replay->header, replay->name, replay->event);
 	return NULL;
 }

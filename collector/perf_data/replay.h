@@ -15,8 +15,9 @@ struct usp_replay {
 	const struct usp_perf_data_settings *options;
 	struct usp_perf_header header;
 	struct usp_perf_origin origin;
-	uint64_t malformed_count;
+	uint64_t malformed_count, unmapped_count;
 	uint64_t last_time_ns; // Of the record taken last.
+	uint64_t delivered_ns; // Of the last to have left the queue.
 
 	// The rest starts at the first of the kernel's records, when a pipe has named its events.
 	size_t event; // The chosen one.

@@ -9,7 +9,7 @@ from collections import Counter
 
 import pytest
 
-from harness import PYTHON
+from harness import PYTHON, names
 from harness import perf_data as perf
 from harness.perf_data import MadeUp
 from harness.stacks import Stacks
@@ -290,6 +290,34 @@ def test_records_are_ordered_across_rounds(box):
         MadeUp.START, MadeUp.comm(b"old", 1), end, MadeUp.sample([1], 30), end,
         MadeUp.comm(b"new", 20), MadeUp.sample([1], 10), end]))
     assert {stack.process: count for stack, count in stacks.items()} == {"old": 1, "new": 1}
+
+
+def made_up_leaf(box, build_id="sha1"):
+    """A program, and the records of its mapping and of a sample in `leaf`."""
+    program = box.cc("views/workloads/phases.c", f"-Wl,--build-id={build_id}")
+    base = 0x10000000
+    return (program, MadeUp.mmap(bytes(program), base, 0x10000, 0, 0),
+            MadeUp.sample([base + names.extents(program)["leaf"].start], 5))
+
+
+def test_what_perf_makes_up_counts_for_the_samples_before_it(box):
+    """With --overwrite or --tail-synthesize, it describes the running processes last."""
+    _, mapping, sample = made_up_leaf(box)
+    assert "perf did not record what their process had mapped: 1" in report_bytes(
+        box, MadeUp.START + sample)[1]
+    stacks, messages = report_bytes(
+        box, MadeUp.START + sample + MadeUp.comm(b"job", 0) + mapping, "--sysroot", "/")
+    assert [(stack.process, stack.names[-1]) for stack in stacks] == [("job", "leaf")]
+    assert not messages
+
+
+@pytest.mark.parametrize("size", [8, 16, 20])
+def test_build_ids_that_an_old_perf_padded(box, size):
+    build_id = b"\xab" * (size - 1) + b"\0"
+    program, mapping, sample = made_up_leaf(box, f"0x{build_id.hex()}")
+    entry = perf.record(perf.BUILD_ID, bytes(4) + build_id.ljust(24, b"\0") + bytes(program)
+                        + b"\0")
+    assert report_bytes(box, MadeUp.START + entry + mapping + sample)[0].under("leaf")
 
 
 def test_lost_samples_are_counted(box):
