@@ -58,11 +58,17 @@ static char *find_place(char *text)
 	return NULL;
 }
 
+// austin writes "shop.py:Cart.total:12".
+static bool is_austins(const char *text)
+{
+	return strstr(text, ".py:") || (*text == '<' && strstr(text, ">:") && !strstr(text, "::"));
+}
+
 void usp_frame_drop_line(struct usp_buffer *name)
 {
 	char *text = (char *)usp_buffer_text(name);
 	bool has_place = find_place(text);
-	if (!has_place && !strstr(text, " - "))
+	if (!has_place && !strstr(text, " - ") && !is_austins(text))
 		return;
 	const char *colon = find_line(text, text + name->size - has_place);
 	if (!colon)
@@ -102,7 +108,7 @@ static enum usp_language language_of_name(const char *name)
 	if ((isupper((unsigned char)*name) && name[strcspn(name, "#{( ")] == '#') ||
 	    (strstr(name, " - ") && strstr(name, ".rb:")))
 		return USP_LANGUAGE_RUBY;
-	return USP_LANGUAGE_NATIVE;
+	return is_austins(name) ? USP_LANGUAGE_PYTHON : USP_LANGUAGE_NATIVE;
 }
 
 struct usp_line usp_frame_parse(struct usp_profile *profile, const char *text)

@@ -8,5 +8,6 @@ bool usp_is_marker_name(const char *name);
 enum usp_language usp_language_of_file(const char *file);
 // Adds the function and line for which usp_profile_frame_text gives exactly this text.
 struct usp_line usp_frame_parse(struct usp_profile *profile, const char *text);
-// Takes the line out of a name that ends in " (FILE:LINE)" or in rbspy's " - FILE:LINE".
+// Takes the line out of "NAME (FILE:LINE)", rbspy's "NAME - FILE:LINE" or austin's
+// "FILE:NAME:LINE".
 void usp_frame_drop_line(struct usp_buffer *name);

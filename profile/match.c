@@ -123,7 +123,8 @@ static const char *after_number(const char *text, const char *prefix, const char
 	return end > start && usp_starts_with(end, suffix) ? end + strlen(suffix) : NULL;
 }
 
-// py-spy writes "0x7f0012 (libz.so.1)", "thread (12): worker" and "process 12:COMMAND".
+// py-spy writes "0x7f0012 (libz.so.1)", "thread (12): worker" and "process 12:COMMAND", and
+// austin "T0:12" for a thread.
 static void drop_numbers_of_run(struct usp_buffer *name)
 {
 	const char *text = usp_buffer_text(name), *rest;
@@ -134,6 +135,8 @@ static void drop_numbers_of_run(struct usp_buffer *name)
 		kept = usp_format("thread%s", rest);
 	else if ((rest = after_number(text, "process ", ":")))
 		kept = usp_format("process %s", rest);
+	else if ((rest = after_number(text, "T", ":")) && is_hex_to_end(rest))
+		kept = usp_strdup("thread");
 	else
 		return;
 	name->size = 0;

@@ -158,6 +158,8 @@ def test_different_rates_compare_by_time_with_the_noise_of_the_lower(box):
     ("total (/ci/1/shop.py:12)", "total (/ci/2/shop.py:30)", "total (shop.py)"),
     ("total (manage:12)", "total (manage:30)", "total (manage)"),
     ("total - shop.rb:12", "total - shop.rb:30", "total - shop.rb"),
+    ("shop.py:total:12", "shop.py:total:30", "shop.py:total"),
+    ("T0:12", "T0:34", "thread"),
     ("solve.constprop.0", "solve.isra.3.cold", "solve"),
     ("solve(int) [clone .part.1]", "solve(int)", "solve(int)"),
     ("shop::sum::h0123456789abcdef", "shop::sum::hfedcba9876543210", "shop::sum"),

@@ -83,6 +83,8 @@ def test_frames_of_other_producers(box):
         "<module> (job.py:9);run (<frozen runpy>:88) 1\n"  # py-spy
         " 2\n"  # py-spy, when it finds no frame
         "<main> - job.rb:3;total - job.rb:7 3\n<main> - job.rb:3;total - job.rb:8 4\n"  # rbspy
+        "<string>:<module>:1;job.py:Cart.add:3 1\n"  # austin
+        "<string>:<module>:2;job.py:Cart.add:4 7\n"
         "java;Ljava/util/Map:::get_[j];schedule_[k] 5\n"  # stackcollapse-perf --all
         "cart:total/1 (cart.erl:4);sum (shop.lua:2);Array#each 6\n")
     rows = {row["name"]: (row["language"], row["total"])
@@ -91,6 +93,7 @@ def test_frames_of_other_producers(box):
         "<module>": ("python", 1), "run": ("python", 1), "<main> - job.rb": ("ruby", 7),
         "total - job.rb": ("ruby", 7), "java": ("native", 5), "schedule": ("kernel", 5),
         "Ljava/util/Map:::get_[j]": ("jit", 5), "cart:total/1": ("beam", 6), "sum": ("lua", 6),
+        "<string>:<module>": ("python", 8), "job.py:Cart.add": ("python", 8),
         "Array#each": ("ruby", 6), "[unknown]": ("native", 2)}
     assert folded(box, "x.folded")["[unknown]"] == 2
 
