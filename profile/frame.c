@@ -61,7 +61,8 @@ static char *find_place(char *text)
 // austin writes "shop.py:Cart.total:12".
 static bool is_austins(const char *text)
 {
-	return strstr(text, ".py:") || (*text == '<' && strstr(text, ">:") && !strstr(text, "::"));
+	return !strstr(text, "::") &&
+	       (strstr(text, ".py:") || strstr(text, "<frozen ") || strstr(text, "<string>:"));
 }
 
 void usp_frame_drop_line(struct usp_buffer *name)
