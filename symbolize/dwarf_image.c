@@ -79,15 +79,27 @@ static void spell_name(const struct usp_dwarf_source *source, size_t index, bool
 		 source->is_split ? ".dwo" : "");
 }
 
+// With -fdebug-types-section, gcc gives each type in a .dwo a section, and the unit's own is last.
+static void skip_to_last_namesake(Elf *elf, Elf_Scn *section, GElf_Shdr *header)
+{
+	for (GElf_Shdr later; (section = elf_nextscn(elf, section));)
+		if (gelf_getshdr(section, &later) && later.sh_name == header->sh_name)
+			*header = later;
+}
+
 static bool describe_section(struct usp_dwarf_source *source, Elf *elf, size_t index)
 {
 	GElf_Shdr header;
 	for (int is_zdebug = 0; is_zdebug < 2; is_zdebug++) {
 		char name[MAX_NAME_SIZE];
 		spell_name(source, index, is_zdebug, name);
-		if (usp_elf_section(elf, name, &header))
-			return usp_section_describe(source->file, &header, is_zdebug,
-						    &source->sections[index]);
+		Elf_Scn *section = usp_elf_section(elf, name, &header);
+		if (!section)
+			continue;
+		if (source->is_split && index == USP_DWARF_INFO)
+			skip_to_last_namesake(elf, section, &header);
+		return usp_section_describe(source->file, &header, is_zdebug,
+					    &source->sections[index]);
 	}
 	return true;
 }

@@ -29,6 +29,7 @@ def name_all(box, program, *debug_dirs, **options):
     ("gcc -gdwarf-4", "dwp"), ("clang -gdwarf-4", "llvm-dwp"),
     pytest.param("clang -gdwarf-5", "llvm-dwp", marks=pytest.mark.sanitize),
     ("gcc -gdwarf-5", None), ("gcc -gdwarf-5 -gdwarf64 -gz", None),
+    ("gcc -gdwarf-5 -fdebug-types-section", None),
     ("clang -gdwarf-5 -ffunction-sections", "llvm-dwp")])
 def test_same_names_as_without(box, how, packer):
     expected = name_all(box, build(box, how))
