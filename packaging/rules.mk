@@ -27,7 +27,7 @@ deb: $(BUILD)/unspool
 	rm -rf $(BUILD)/deb
 	$(MAKE) install DESTDIR=$(BUILD)/deb/debian/unspool PREFIX=/usr \
 		ZSH_COMPLETIONS=zsh/vendor-completions
-	packaging/make-deb $(BUILD)/deb $(VERSION) '$(DEB_MAINTAINER)' $(abspath $(BUILD))
+	packaging/make-deb $(BUILD)/deb $(VERSION) '$(DEB_MAINTAINER)' $(BUILD)
 
 static: $(BUILD)/unspool-static
 $(BUILD)/unspool-static: PKG_CONFIG_FLAGS := --static
@@ -35,6 +35,12 @@ $(BUILD)/unspool-static: $(TOOL_OBJECTS) $(BUILD)/packaging/no_dlopen.o $(BUILD)
 	$(CC) $(ALL_CFLAGS) $(LDFLAGS) -static -s -Wl,--wrap=dlopen -o $@ $^ \
 		-Wl,--start-group $(ALL_LDLIBS) -Wl,--end-group
 
+ARCHIVE = $(BUILD)/unspool-$(VERSION).tar.gz
 dist: | $(AFTER_DEPS)
 	@mkdir -p $(BUILD)
-	git archive --prefix=unspool-$(VERSION)/ -o $(BUILD)/unspool-$(VERSION).tar.gz HEAD
+ifneq ($(wildcard .git),)
+	git archive --prefix=unspool-$(VERSION)/ -o $(ARCHIVE) HEAD
+else
+	tar -czf $(ARCHIVE) --exclude=./build --exclude=./$(BUILD) --exclude=__pycache__ \
+		--transform='s,^\.,unspool-$(VERSION),S' .
+endif

@@ -3,6 +3,7 @@ import os
 import re
 import shutil
 import subprocess
+import tarfile
 
 import pytest
 
@@ -52,7 +53,12 @@ def test_the_source_archive_builds_and_runs_the_demo(box):
     make("dist", f"BUILD={box.path}")
     subprocess.run(["tar", "-xf", next(box.path.glob("*.tar.gz")), "-C", box.path], check=True)
     tree = next(box.path.glob("unspool-*/"))
-    make("demo", "BUILD=build", "CFLAGS=-O0", folder=tree)
+    files = {f"{path.relative_to(box.path)}" for path in tree.rglob("*")} | {tree.name}
+    tree = tree.rename(box.path / "a space")
+    make("demo", "deb", "dist", "BUILD=build", "CFLAGS=-O0", folder=tree)
+    assert list(tree.glob("build/*.deb"))
+    with tarfile.open(next(tree.glob("build/*.tar.gz"))) as again:
+        assert set(again.getnames()) == files
     demo = live.read_back(box, tree / "build/demo.pb.gz")
     assert demo.under("main", "rank", "Cart.total", "discount") and demo.under("archive", "deflate")
 
