@@ -1,4 +1,5 @@
 // Folded stacks: one line for each distinct stack, sorted, so equal profiles give equal files.
+#include "base/map.h"
 #include "base/text.h"
 #include "formats.h"
 
@@ -58,13 +59,21 @@ static void name_locations(struct folding *folding)
 	const struct usp_profile *profile = folding->profile;
 	uint32_t count = usp_intern_count(&profile->locations);
 	folding->first_frame = usp_zalloc(count + (size_t)1, sizeof(size_t));
+	// Most locations are in a function that has been spelled already.
+	USP_CLEANUP(usp_map_deinit) struct usp_map spelled = { 0 };
 	for (uint32_t id = 0; id < count; id++) {
 		struct usp_location location = usp_profile_location(profile, id);
 		for (size_t i = location.line_count; i--;) {
-			folding->raw.size = 0;
-			usp_profile_frame_text(profile, location.lines[i], &folding->raw);
-			uint32_t frame = add_frame(folding, usp_buffer_text(&folding->raw));
-			*usp_vector_add(&folding->location_frames) = frame;
+			struct usp_line line = location.lines[i];
+			struct usp_map_entry *known =
+				usp_map_put(&spelled, (uint64_t)line.function << 32 | line.line);
+			if (!known->number) {
+				folding->raw.size = 0;
+				usp_profile_frame_text(profile, line, &folding->raw);
+				known->number =
+					add_frame(folding, usp_buffer_text(&folding->raw)) + 1;
+			}
+			*usp_vector_add(&folding->location_frames) = known->number - 1;
 		}
 		folding->first_frame[id + 1] = folding->location_frames.count;
 	}
@@ -116,8 +125,9 @@ static void write_line(FILE *file, const struct folding *folding, uint32_t id, i
 	const uint32_t *frames = usp_intern_bytes(&folding->paths, id);
 	for (size_t i = 0; i < path_depth(folding, id); i++) {
 		if (i)
-			fputc(';', file);
-		fputs(usp_intern_bytes(&folding->frames, frames[i]), file);
+			putc_unlocked(';', file);
+		fwrite_unlocked(usp_intern_bytes(&folding->frames, frames[i]), 1,
+				usp_intern_size(&folding->frames, frames[i]), file);
 	}
 	fprintf(file, " %" PRId64 "\n", count);
 }
