@@ -1,5 +1,7 @@
 #include "input.h"
 
+#include <sys/stat.h>
+
 enum {
 	MAX_JOBS = 1024,
 	MAX_DEPTH = 1 << 16,
@@ -48,6 +50,15 @@ static void take_languages(const struct usp_command *command, struct usp_filter 
 	}
 }
 
+// A script may name a folder that only some hosts have, so this is no error.
+static const char *take_folder(const char *option)
+{
+	struct stat status;
+	if (stat(optarg, &status) != 0 || !S_ISDIR(status.st_mode))
+		usp_notice("%s %s: there is no such folder", option, optarg);
+	return optarg;
+}
+
 void usp_input_take_option(const struct usp_command *command, struct usp_input_options *options,
 			   int option)
 {
@@ -76,10 +87,10 @@ void usp_input_take_option(const struct usp_command *command, struct usp_input_o
 		options->event = optarg;
 		break;
 	case USP_OPTION_SYSROOT:
-		options->sysroot = optarg;
+		options->sysroot = take_folder("--sysroot");
 		break;
 	case USP_OPTION_DEBUG_DIR:
-		*usp_vector_add(&options->debug_dirs) = optarg;
+		*usp_vector_add(&options->debug_dirs) = take_folder("--debug-dir");
 		break;
 	case USP_OPTION_UNWIND:
 		options->unwind = usp_parse_choice(command, "--unwind", optarg, unwind_modes);

@@ -227,6 +227,7 @@ def test_binaries_are_found_by_build_id_and_no_other_is_used(box):
     shutil.rmtree(box.path / ".debug")
     assert report(box, path, "--sysroot", "root") == (expected, "")
     assert report(box, path, "--debug-dir", kept.parent) == (expected, "")
+    assert "--sysroot rot: there is no such folder" in report(box, path, "--sysroot", "rot")[1]
     stacks, messages = report(box, path, "--sysroot", "/")
     assert stacks.samples == expected.samples and str(program) in messages
     assert not stacks.under("impostor") and not stacks.under("large")
