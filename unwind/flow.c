@@ -24,7 +24,21 @@ const struct usp_flow_node *usp_flow_find(const struct usp_flow_graph *graph, ui
 static struct usp_instruction decode(struct usp_flow_graph *graph, struct usp_text *text,
 				     uint64_t addr)
 {
-	return usp_decode(&graph->decoder, text->arch, &text->memory, addr);
+	struct usp_instruction instruction =
+		usp_decode(&graph->decoder, text->arch, &text->memory, addr);
+	if (graph->subroutines)
+		usp_subroutines_describe(graph->subroutines, addr, &instruction);
+	return instruction;
+}
+
+struct usp_instruction usp_flow_call_before(struct usp_flow_graph *graph, struct usp_text *text,
+					    uint64_t return_pc)
+{
+	size_t size = text->arch == &usp_arch_x86_64 ? 5 : 4;
+	struct usp_instruction call = decode(graph, text, return_pc - size);
+	return call.flow == USP_FLOW_CALL && call.size == size
+		       ? call
+		       : (struct usp_instruction){ .flow = USP_FLOW_CALL };
 }
 
 static void reach(struct usp_flow_graph *graph, uint64_t addr, const struct usp_state *state)
@@ -56,6 +70,21 @@ void usp_flow_start(struct usp_flow_graph *graph, struct usp_text *text, uint64_
 	graph->text = text;
 	graph->budget = budget;
 	reach(graph, addr, state);
+}
+
+void usp_flow_start_in_frame(struct usp_flow_graph *graph, struct usp_text *text, uint64_t pc,
+			     bool interrupted, size_t budget)
+{
+	struct usp_instruction call = { .flow = USP_FLOW_CALL };
+	struct usp_state state;
+	usp_state_init(&state);
+	if (!interrupted && graph->subroutines)
+		call = usp_flow_call_before(graph, text, pc);
+	if (!interrupted)
+		usp_state_step(&state, text->arch, &call);
+	graph->from_entry = false;
+	graph->dead_end_count = 0;
+	usp_flow_start(graph, text, pc, &state, budget);
 }
 
 static bool starts_function(const struct usp_text *text, uint64_t addr)
@@ -140,7 +169,10 @@ static void run(struct usp_flow_graph *graph, uint32_t index)
 	usp_state_step(&state, graph->text->arch, &instruction);
 	switch (instruction.flow) {
 	case USP_FLOW_CALL:
-		*usp_vector_add(&graph->calls) = index;
+		if (instruction.is_local_call)
+			reach(graph, next, &state);
+		else
+			*usp_vector_add(&graph->calls) = index;
 		break;
 	case USP_FLOW_JUMP:
 		jump(graph, instruction.target, &state);

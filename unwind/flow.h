@@ -3,6 +3,7 @@
 
 #include "base/map.h"
 #include "state.h"
+#include "subroutine.h"
 
 // Code to analyse. Embed one to implement it.
 struct usp_text {
@@ -28,6 +29,12 @@ static inline bool usp_flow_node_has_frame(const struct usp_flow_node *node, uin
 	return node->instruction.flow == USP_FLOW_CALL && node->addr + node->instruction.size == pc;
 }
 
+static inline bool usp_flow_node_leaves(const struct usp_flow_node *node)
+{
+	return node->instruction.flow == USP_FLOW_RETURN ||
+	       node->instruction.flow == USP_FLOW_LINKED_JUMP;
+}
+
 enum { USP_DEAD_ENDS_MAX = 8 };
 
 // One thread's scratch space. Zeroed storage is an empty one.
@@ -44,15 +51,22 @@ struct usp_flow_graph {
 	// Calls that are known not to return.
 	uint64_t dead_ends[USP_DEAD_ENDS_MAX];
 	size_t dead_end_count;
+	struct usp_subroutines *subroutines; // Or NULL, to take every call to keep to the ABI.
 };
 
 void usp_flow_graph_deinit(struct usp_flow_graph *graph);
 // Forgets the nodes, but not the dead ends. `budget` bounds the count of instructions.
 void usp_flow_start(struct usp_flow_graph *graph, struct usp_text *text, uint64_t addr,
 		    const struct usp_state *state, size_t budget);
+// Starts a search for the nearest return.
+void usp_flow_start_in_frame(struct usp_flow_graph *graph, struct usp_text *text, uint64_t pc,
+			     bool interrupted, size_t budget);
 // Runs one more instruction and returns it, until the next call. One runs again if less turns out
 // to hold there. NULL at the end, when `budget` is 0 if the analysis was cut short.
 const struct usp_flow_node *usp_flow_next(struct usp_flow_graph *graph);
 const struct usp_flow_node *usp_flow_find(const struct usp_flow_graph *graph, uint64_t addr);
+// The call of a fixed address that left `return_pc`. Where there is none, its target is 0.
+struct usp_instruction usp_flow_call_before(struct usp_flow_graph *graph, struct usp_text *text,
+					    uint64_t return_pc);
 // Whether a function starts at an address, or after the padding there.
 bool usp_flow_meets_function(struct usp_flow_graph *graph, struct usp_text *text, uint64_t addr);

@@ -1,20 +1,19 @@
-// There are two ways to a frame: from the function's start to the pc, and from the pc to a return.
-// The first gives a whole function at once. The second needs no start, and no switch stops it.
+// The way from a function's start gives all its frames at once, so it is tried before the way
+// ahead.
 #include "infer.h"
 
+#include "ahead.h"
 #include "base/sort.h"
 #include "landmarks.h"
 
 enum {
 	FUNCTION_BUDGET = 8192, // Instructions.
-	RETURN_BUDGET = 4096,
 	ROOT_BUDGET = 96,
 	STARTS_TO_TRY = 3,
 	FUNCTION_SIZE_MAX = 64 << 10,
 	FUNCTION_ALIGNMENT = 16,
 	PROLOGUE_BLOCK_SIZE = 256,
 	ROOT_SIZE_MAX = 256,
-	ARM64_PLT_HEADER_SIZE = 32,
 };
 
 static size_t read_block(struct usp_memory *memory, uint64_t addr, void *buffer, size_t size)
@@ -54,12 +53,6 @@ void usp_module_text_init(struct usp_module_text *text, const struct usp_module 
 	text->entries = NULL;
 }
 
-static bool leaves_function(const struct usp_flow_node *node)
-{
-	return node->instruction.flow == USP_FLOW_RETURN ||
-	       node->instruction.flow == USP_FLOW_LINKED_JUMP;
-}
-
 static struct usp_value sp_of(const struct usp_flow_graph *graph, const struct usp_flow_node *node)
 {
 	return node->state.regs[graph->text->arch->sp_reg];
@@ -82,7 +75,7 @@ static const struct usp_flow_node *find_unbalanced_exit(const struct usp_flow_gr
 	for (size_t i = 0; i < graph->nodes.count; i++) {
 		const struct usp_flow_node *node = &graph->nodes.items[i];
 		struct usp_value sp = sp_of(graph, node);
-		if (leaves_function(node) && sp.kind == USP_VALUE_INITIAL &&
+		if (usp_flow_node_leaves(node) && sp.kind == USP_VALUE_INITIAL &&
 		    (sp.reg != graph->text->arch->sp_reg || sp.offset))
 			return node;
 	}
@@ -111,7 +104,7 @@ static bool is_fragment(const struct usp_flow_graph *graph)
 	struct usp_value first_sp = usp_value_initial(graph->text->arch->sp_reg, 0);
 	bool calls_without_frame = false;
 	usp_vector_each (node, &graph->nodes) {
-		if (leaves_function(node))
+		if (usp_flow_node_leaves(node))
 			return false;
 		calls_without_frame |= node->instruction.flow == USP_FLOW_CALL &&
 				       usp_value_equal(sp_of(graph, node), first_sp);
@@ -251,57 +244,6 @@ static bool in_entry_code(struct usp_flow_graph *graph, struct usp_module_text *
 	return reached;
 }
 
-// The head of a PLT jumps to the dynamic linker with two more words on the stack.
-static bool enters_resolver(const struct usp_module_text *text, const struct usp_flow_node *node)
-{
-	uint64_t start, size;
-	if (node->instruction.flow != USP_FLOW_LINKED_JUMP ||
-	    !usp_module_section(text->module, ".dynamic", &start, &size))
-		return false;
-	if (text->text.arch == &usp_arch_x86_64)
-		return usp_module_section(text->module, ".got.plt", &start, &size) &&
-		       node->instruction.target == start + 2 * sizeof(uint64_t);
-	return usp_module_section(text->module, ".plt", &start, &size) &&
-	       node->addr - start < ARM64_PLT_HEADER_SIZE;
-}
-
-void usp_flow_start_in_frame(struct usp_flow_graph *graph, struct usp_text *text, uint64_t pc,
-			     bool interrupted, size_t budget)
-{
-	static const struct usp_instruction call = { .flow = USP_FLOW_CALL };
-	struct usp_state state;
-	usp_state_init(&state);
-	if (!interrupted)
-		usp_state_step(&state, text->arch, &call);
-	graph->from_entry = false;
-	graph->dead_end_count = 0;
-	usp_flow_start(graph, text, pc, &state, budget);
-}
-
-static bool infer_from_return(struct usp_flow_graph *graph, struct usp_module_text *text,
-			      uint64_t pc, bool interrupted, struct usp_rule *ret)
-{
-	const struct usp_arch *arch = text->text.arch;
-	struct usp_rule tail_call = { .kind = USP_RULE_NONE }, rule;
-	if (!interrupted && usp_flow_meets_function(graph, &text->text, pc))
-		return false;
-	usp_flow_start_in_frame(graph, &text->text, pc, interrupted, RETURN_BUDGET);
-	for (const struct usp_flow_node *node; (node = usp_flow_next(graph));) {
-		if (leaves_function(node)) {
-			struct usp_state state = node->state;
-			if (enters_resolver(text, node))
-				state.regs[arch->sp_reg].offset += 2 * sizeof(uint64_t);
-			if (usp_rule_until_return(arch, &state, ret))
-				return true;
-		} else if (node->instruction.flow == USP_FLOW_COMPUTED_JUMP &&
-			   usp_rule_until_return(arch, &node->state, &rule) && rule.saved) {
-			tail_call = rule; // No switch restores the caller's registers first.
-		}
-	}
-	*ret = tail_call;
-	return ret->kind != USP_RULE_NONE;
-}
-
 static bool find_landmark(struct usp_flow_graph *graph, struct usp_module_text *text, uint64_t pc,
 			  bool interrupted, struct usp_rule *ret)
 {
@@ -313,7 +255,7 @@ static bool find_landmark(struct usp_flow_graph *graph, struct usp_module_text *
 	    usp_landmark_rule(&graph->decoder, &text->text, pc, interrupted, ret))
 		return true;
 	if (!interrupted || !usp_follows_clone(&text->text, pc) ||
-	    !infer_from_return(graph, text, pc, interrupted, ret))
+	    !usp_infer_ahead(graph, text, pc, interrupted, ret))
 		return false;
 	ret->flags |= USP_RULE_AFTER_CLONE;
 	return true;
@@ -325,6 +267,6 @@ void usp_infer(struct usp_flow_graph *graph, struct usp_module_text *text, uint6
 	struct usp_rule rule;
 	if (find_landmark(graph, text, pc, interrupted, &rule) ||
 	    (!infer_from_start(graph, text, pc, interrupted, sink) &&
-	     infer_from_return(graph, text, pc, interrupted, &rule)))
+	     usp_infer_ahead(graph, text, pc, interrupted, &rule)))
 		sink->put(sink->context, pc, interrupted, &rule);
 }

@@ -28,6 +28,3 @@ struct usp_rule_sink {
 // Takes up to milliseconds.
 void usp_infer(struct usp_flow_graph *graph, struct usp_module_text *text, uint64_t pc,
 	       bool interrupted, const struct usp_rule_sink *sink);
-// Starts a search for the nearest return.
-void usp_flow_start_in_frame(struct usp_flow_graph *graph, struct usp_text *text, uint64_t pc,
-			     bool interrupted, size_t budget);

@@ -39,6 +39,7 @@ struct usp_effect {
 struct usp_instruction {
 	uint64_t target;
 	uint8_t size, flow, effect_count;
+	bool is_local_call; // It is known to return, and to change only `clobbered`.
 	uint32_t clobbered; // A bit for each register that is changed in some other way, last.
 	struct usp_effect effects[3]; // In order.
 };

@@ -198,17 +198,72 @@ static size_t operand_size(uint8_t modrm, uint8_t sib)
 	return 1 + has_sib + mod;
 }
 
-// Most of AVX-512, which is in the EVEX encoding, is unknown to capstone 4. None of it moves sp,
-// so its length is enough (Intel SDM, volume 2, section 2.7).
-static size_t evex_size(const uint8_t *bytes, size_t size)
+// The DWARF bit of a general register, by its number in an instruction.
+static uint32_t register_bit(unsigned number)
 {
-	enum { OPCODE = 4 };
-	if (size < OPCODE + 3 || bytes[0] != 0x62)
-		return 0;
-	unsigned map = bytes[1] & 7, opcode = bytes[OPCODE];
-	bool has_immediate = map == 3 || (map == 1 && ((opcode & 0xfc) == 0x70 || opcode == 0xc2 ||
-						       (opcode >= 0xc4 && opcode <= 0xc6)));
-	return OPCODE + 1 + operand_size(bytes[OPCODE + 1], bytes[OPCODE + 2]) + has_immediate;
+	static const uint8_t low_registers[] = {
+		USP_X86_RAX, USP_X86_RCX, USP_X86_RDX, USP_X86_RBX,
+		USP_X86_RSP, USP_X86_RBP, USP_X86_RSI, USP_X86_RDI
+	};
+	return UINT32_C(1) << (number < USP_COUNT(low_registers) ? low_registers[number] : number);
+}
+
+// What follows the prefix of the VEX and EVEX encodings (Intel SDM, volume 2, sections 2.3
+// and 2.7).
+struct vector_instruction {
+	unsigned map, opcode, modrm;
+	bool has_f3, has_scalar_prefix; // The latter is F2 or F3.
+	unsigned reg, rm; // With the prefix's fourth bits.
+};
+
+static bool has_immediate(const struct vector_instruction *vector)
+{
+	unsigned opcode = vector->opcode;
+	return vector->map == 3 ||
+	       (vector->map == 1 &&
+		((opcode & 0xfc) == 0x70 || opcode == 0xc2 || (opcode >= 0xc4 && opcode <= 0xc6)));
+}
+
+// Conversions to integers, moves of masks and extractions of elements.
+static uint32_t written_by_vector(const struct vector_instruction *vector)
+{
+	static const uint8_t into_reg[] = { 0x2c, 0x2d, 0x50, 0x78, 0x79, 0x93, 0xc5, 0xd7 };
+	bool is_basic = vector->map == 1 || vector->map == 5;
+	if (is_basic && memchr(into_reg, (int)vector->opcode, sizeof(into_reg)) &&
+	    (vector->has_scalar_prefix || (vector->opcode & 0xfe) != 0x78))
+		return register_bit(vector->reg);
+	bool into_rm = is_basic ? vector->opcode == 0x7e && !vector->has_f3
+				: vector->map == 3 && (vector->opcode & 0xfc) == 0x14;
+	return into_rm && vector->modrm >> 6 == 3 ? register_bit(vector->rm) : 0;
+}
+
+// capstone 4 lacks most of AVX-512, its masks, and all that came later. The length of such an
+// instruction is enough, with the general register that it may write.
+static bool recognise_vector(const uint8_t *bytes, size_t size, struct usp_instruction *ret)
+{
+	enum { VEX2 = 0xc5, VEX3 = 0xc4, EVEX = 0x62, F3 = 2, VZEROUPPER = 0x77, APX_MAP = 4 };
+	size_t at = bytes[0] == VEX2 ? 2 : bytes[0] == VEX3 ? 3 : bytes[0] == EVEX ? 4 : 0;
+	if (!at || size < at + 3)
+		return false;
+	unsigned modrm = bytes[at + 1], prefix = bytes[at == 2 ? 1 : 2] & 3;
+	const struct vector_instruction vector = {
+		.map = at == 2 ? 1 : bytes[1] & 7,
+		.opcode = bytes[at],
+		.modrm = modrm,
+		.has_f3 = prefix == F3,
+		.has_scalar_prefix = prefix >= F3,
+		.reg = (modrm >> 3 & 7) | (bytes[1] & 0x80 ? 0 : 8),
+		.rm = (modrm & 7) | (at == 2 || bytes[1] & 0x20 ? 0 : 8),
+	};
+	// APX, BMI and the string comparisons use these encodings for work on general registers.
+	bool is_general =
+		vector.map == APX_MAP || (vector.map == 2 && vector.opcode >= 0xe0) ||
+		(vector.map == 3 && (vector.opcode >= 0xf0 || (vector.opcode & 0xfc) == 0x60));
+	if (is_general || !vector.map || (vector.map == 1 && vector.opcode == VZEROUPPER))
+		return false;
+	ret->size = at + 1 + operand_size(modrm, bytes[at + 2]) + has_immediate(&vector);
+	ret->clobbered = written_by_vector(&vector);
+	return true;
 }
 
 // RDSSPQ and INCSSPQ, which only read and move the shadow stack.
@@ -220,12 +275,7 @@ static bool recognise_shadow_stack(const uint8_t *bytes, size_t size, struct usp
 	bool reads = bytes[3] == 0x1e && (bytes[4] & 0xf8) == 0xc8;
 	if (!reads && !(bytes[3] == 0xae && (bytes[4] & 0xf8) == 0xe8))
 		return false;
-	static const uint8_t low_registers[] = {
-		USP_X86_RAX, USP_X86_RCX, USP_X86_RDX, USP_X86_RBX,
-		USP_X86_RSP, USP_X86_RBP, USP_X86_RSI, USP_X86_RDI
-	};
-	unsigned number = bytes[4] & 7;
-	ret->clobbered = reads << (bytes[1] & 1 ? USP_X86_R8 + number : low_registers[number]);
+	ret->clobbered = reads ? register_bit((bytes[4] & 7) | (bytes[1] & 1) << 3) : 0;
 	ret->size = SIZE;
 	return true;
 }
@@ -233,11 +283,11 @@ static bool recognise_shadow_stack(const uint8_t *bytes, size_t size, struct usp
 bool usp_recognise_x86(const uint8_t *bytes, size_t size, struct usp_instruction *ret)
 {
 	static const uint8_t endbr64[] = { 0xf3, 0x0f, 0x1e, 0xfa };
-	if (size >= sizeof(endbr64) && memcmp(bytes, endbr64, sizeof(endbr64)) == 0)
-		ret->size = sizeof(endbr64);
-	else if (!recognise_shadow_stack(bytes, size, ret))
-		ret->size = evex_size(bytes, size);
-	return ret->size;
+	if (size < sizeof(endbr64) || memcmp(bytes, endbr64, sizeof(endbr64)) != 0)
+		return recognise_shadow_stack(bytes, size, ret) ||
+		       recognise_vector(bytes, size, ret);
+	ret->size = sizeof(endbr64);
+	return true;
 }
 
 bool usp_x86_ends_with_call(const uint8_t *bytes, size_t size)

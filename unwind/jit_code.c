@@ -1,7 +1,6 @@
 #include "jit_code.h"
 
 #include "base/hash.h"
-#include "infer.h"
 #include "landmarks.h"
 
 enum {
@@ -264,11 +263,8 @@ struct usp_rule usp_jit_rule_since_call(struct usp_jit_reader *reader,
 					const struct usp_frame *frame, uint64_t return_pc)
 {
 	struct live_text live = text_of(reader->request);
-	size_t size = live.text.arch == &usp_arch_x86_64 ? 5 : 4;
-	struct usp_instruction call = usp_decode(&reader->graph->decoder, live.text.arch,
-						 &live.text.memory, return_pc - size);
-	if (call.flow != USP_FLOW_CALL || call.size != size || call.target < QUESTION_COUNT ||
-	    frame->pc - call.target >= FUNCTION_SIZE_MAX)
+	struct usp_instruction call = usp_flow_call_before(reader->graph, &live.text, return_pc);
+	if (call.target < QUESTION_COUNT || frame->pc - call.target >= FUNCTION_SIZE_MAX)
 		return nothing.rule;
 	return ask(reader, frame, call.target).rule;
 }

@@ -6,17 +6,30 @@ bool usp_rule_equal(const struct usp_rule *a, const struct usp_rule *b)
 	       a->go_switch == b->go_switch && a->cfa_reg == b->cfa_reg &&
 	       a->return_reg == b->return_reg && a->cfa_offset == b->cfa_offset &&
 	       a->return_offset == b->return_offset && a->frame_size == b->frame_size &&
+	       a->old_sp_offset == b->old_sp_offset && a->saved_inside == b->saved_inside &&
 	       a->saved == b->saved && a->lost == b->lost &&
 	       memcmp(a->slots, b->slots, sizeof(a->slots)) == 0;
 }
 
-bool usp_rule_add_slot(struct usp_rule *rule, unsigned reg, int64_t offset)
+static bool fill_next_slot(struct usp_rule *rule, int64_t offset)
 {
 	if (offset % 8 || offset / 8 != (int16_t)(offset / 8))
 		return false;
-	rule->slots[__builtin_popcount(rule->saved)] = offset / 8;
-	rule->saved |= UINT32_C(1) << reg;
+	rule->slots[__builtin_popcount(rule->saved | rule->saved_inside)] = offset / 8;
 	return true;
+}
+
+bool usp_rule_add_slot(struct usp_rule *rule, unsigned reg, int64_t offset)
+{
+	bool fits = fill_next_slot(rule, offset);
+	rule->saved |= (uint32_t)fits << reg;
+	return fits;
+}
+
+void usp_rule_add_inner_slot(struct usp_rule *rule, unsigned reg, int64_t offset)
+{
+	if (fill_next_slot(rule, offset))
+		rule->saved_inside |= 1 << reg;
 }
 
 struct usp_rule usp_frame_record_rule(const struct usp_arch *arch)
@@ -92,17 +105,10 @@ static enum usp_stop restore_slots(const struct usp_rule *rule,
 	return USP_GO_ON;
 }
 
-static enum usp_stop apply_offsets(const struct usp_rule *rule,
-				   const struct usp_expression_input *input,
-				   struct usp_regs *caller)
+static enum usp_stop apply_at_cfa(const struct usp_rule *rule,
+				  const struct usp_expression_input *input, uint64_t cfa,
+				  struct usp_regs *caller)
 {
-	uint64_t cfa;
-	if (usp_regs_get_for_rule(input->regs, rule->cfa_reg, &cfa))
-		cfa += rule->cfa_offset;
-	else if (rule->frame_size)
-		cfa = input->regs->value[input->arch->sp_reg] + rule->frame_size;
-	else
-		return USP_STOP_BAD_FRAME;
 	// The slots give the rest.
 	uint32_t kept = input->arch->callee_saved & ~rule->lost;
 	keep_registers(input->regs, kept & ~rule->saved, caller);
@@ -114,6 +120,46 @@ static enum usp_stop apply_offsets(const struct usp_rule *rule,
 		return USP_STOP_NO_MEMORY;
 	}
 	return rule->saved ? restore_slots(rule, input, cfa, caller) : USP_GO_ON;
+}
+
+static enum usp_stop apply_realigned(const struct usp_rule *rule,
+				     const struct usp_expression_input *input,
+				     struct usp_regs *caller)
+{
+	// What lies further off is another stack, to which the function switches.
+	enum { FRAME_SIZE_MAX = 128 << 10 };
+	uint64_t slot_addr, old_sp;
+	if (!usp_regs_get(input->regs, rule->cfa_reg, &slot_addr))
+		return USP_STOP_BAD_FRAME;
+	slot_addr += rule->old_sp_offset;
+	if (slot_addr - input->regs->value[input->arch->sp_reg] > FRAME_SIZE_MAX)
+		return USP_STOP_BAD_FRAME;
+	if (!usp_memory_u64(input->memory, slot_addr, &old_sp))
+		return USP_STOP_NO_MEMORY;
+	if (old_sp - slot_addr > FRAME_SIZE_MAX)
+		return USP_STOP_BAD_FRAME;
+	enum usp_stop stop = apply_at_cfa(rule, input, old_sp + rule->cfa_offset, caller);
+	const int16_t *slot = rule->slots + __builtin_popcount(rule->saved);
+	for (uint32_t left = rule->saved_inside; left; left &= left - 1) {
+		uint64_t value;
+		if (usp_memory_u64(input->memory, slot_addr + *slot++ * 8, &value))
+			usp_regs_set(caller, __builtin_ctz(left), value);
+	}
+	return stop;
+}
+
+static enum usp_stop apply_offsets(const struct usp_rule *rule,
+				   const struct usp_expression_input *input,
+				   struct usp_regs *caller)
+{
+	uint64_t cfa;
+	if (usp_regs_get_for_rule(input->regs, rule->cfa_reg, &cfa))
+		cfa += rule->cfa_offset;
+	else if (rule->frame_size)
+		cfa = input->regs->value[input->arch->sp_reg] + rule->frame_size;
+	else
+		return USP_STOP_BAD_FRAME;
+	return apply_at_cfa(rule, input, cfa, caller);
 }
 
 static enum usp_stop restore_register(const struct usp_register_rule *rule,
@@ -188,6 +234,8 @@ enum usp_stop usp_rule_apply(const struct usp_rule *rule, const struct usp_expre
 	switch (rule->kind) {
 	case USP_RULE_OFFSETS:
 		return apply_offsets(rule, input, caller);
+	case USP_RULE_REALIGNED:
+		return apply_realigned(rule, input, caller);
 	case USP_RULE_EXPRESSIONS:
 		return apply_expressions(rule->expressions, *input, caller);
 	case USP_RULE_SIGRETURN:

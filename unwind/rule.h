@@ -7,6 +7,7 @@ enum usp_rule_kind {
 	USP_RULE_NONE,
 	USP_RULE_ROOT,
 	USP_RULE_OFFSETS, // Nearly every rule: a register plus an offset, and slots around that.
+	USP_RULE_REALIGNED, // The same, from the word at that register plus old_sp_offset.
 	USP_RULE_EXPRESSIONS,
 	USP_RULE_SIGRETURN, // The kernel's signal frame is at sp.
 	USP_RULE_HANDLER, // See throw.h.
@@ -64,7 +65,10 @@ struct usp_rule {
 	uint8_t kind, go_switch;
 	uint8_t cfa_reg;
 	uint8_t return_reg; // USP_REG_COUNT if the return address is in the slot below.
-	int32_t cfa_offset, return_offset;
+	// For USP_RULE_REALIGNED: registers that were saved after sp was aligned. Their slots
+	// follow those of `saved`, and count from the old sp's.
+	uint16_t saved_inside;
+	int32_t cfa_offset, return_offset, old_sp_offset;
 	int32_t frame_size; // For an inferred rule: from sp to the CFA, if that is fixed; or 0.
 	uint32_t saved, lost; // A bit for each callee-saved register. The others are unchanged.
 	union {
@@ -78,6 +82,8 @@ bool usp_rule_equal(const struct usp_rule *a, const struct usp_rule *b);
 // Notes that `reg`, which is higher than any before it, is saved at an offset from the CFA.
 // False if the offset does not fit a slot.
 bool usp_rule_add_slot(struct usp_rule *rule, unsigned reg, int64_t offset);
+// Likewise for `saved_inside`, once `saved` is complete.
+void usp_rule_add_inner_slot(struct usp_rule *rule, unsigned reg, int64_t offset);
 // The rule for a frame whose frame pointer points at its caller's, and at the return address.
 struct usp_rule usp_frame_record_rule(const struct usp_arch *arch);
 // Whether the rule has such a pair, and its offset from the CFA. `offset_ret` may be NULL.

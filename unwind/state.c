@@ -14,7 +14,7 @@ void usp_state_init(struct usp_state *state)
 		state->regs[reg] = usp_value_initial(reg, 0);
 }
 
-static struct usp_value plus(struct usp_value value, int64_t offset)
+struct usp_value usp_value_plus(struct usp_value value, int64_t offset)
 {
 	if (!offset)
 		return value;
@@ -87,8 +87,8 @@ static void apply_effect(struct usp_state *state, const struct usp_arch *arch,
 {
 	static const struct usp_value zero = { .kind = USP_VALUE_CONSTANT };
 	struct usp_value *regs = state->regs;
-	struct usp_value sum =
-		plus(effect->base == USP_NO_REG ? zero : regs[effect->base], effect->offset);
+	struct usp_value sum = usp_value_plus(
+		effect->base == USP_NO_REG ? zero : regs[effect->base], effect->offset);
 	switch (effect->kind) {
 	case USP_EFFECT_MOVE:
 		regs[effect->reg] = sum;
@@ -102,7 +102,8 @@ static void apply_effect(struct usp_state *state, const struct usp_arch *arch,
 	default: {
 		struct usp_value other = regs[effect->other];
 		int64_t step = effect->kind == USP_EFFECT_ADD ? other.offset : -other.offset;
-		regs[effect->reg] = other.kind == USP_VALUE_CONSTANT ? plus(sum, step) : unknown;
+		regs[effect->reg] =
+			other.kind == USP_VALUE_CONSTANT ? usp_value_plus(sum, step) : unknown;
 	}
 	}
 }
@@ -125,7 +126,7 @@ void usp_state_step(struct usp_state *state, const struct usp_arch *arch,
 	if (sp->kind == USP_VALUE_INITIAL && sp->offset > old_sp.offset)
 		forget_popped_slots(state, *sp);
 	state->has_risen |= usp_value_is_near(*sp, arch->sp_reg) && sp->offset > 0;
-	if (instruction->flow == USP_FLOW_CALL) {
+	if (instruction->flow == USP_FLOW_CALL && !instruction->is_local_call) {
 		clobbered = ~(arch->callee_saved | UINT32_C(1) << arch->sp_reg);
 		note_call(state, *sp);
 	}
@@ -285,7 +286,8 @@ bool usp_rule_until_return(const struct usp_arch *arch, const struct usp_state *
 	if (usp_value_is_near(sp, arch->sp_reg) && sp.offset < 0)
 		return false;
 	if (pushes_return_address(arch))
-		return rule_from_values(arch, plus(sp, WORD), load(state, sp), state->regs, ret);
+		return rule_from_values(arch, usp_value_plus(sp, WORD), load(state, sp),
+					state->regs, ret);
 	return rule_from_values(arch, sp, state->regs[arch->link_reg], state->regs, ret);
 }
 
@@ -293,13 +295,13 @@ bool usp_rule_until_record(const struct usp_arch *arch, const struct usp_state *
 			   struct usp_rule *ret)
 {
 	struct usp_value record = state->regs[arch->fp_reg], regs[USP_REG_COUNT] = { 0 };
-	struct usp_value cfa = plus(record, 2 * WORD);
+	struct usp_value cfa = usp_value_plus(record, 2 * WORD);
 	if (state->has_called || !usp_value_is_near(record, arch->sp_reg))
 		return false;
 	regs[arch->fp_reg] = load(state, record);
 	if (!pushes_return_address(arch) && cfa.offset < 0)
 		cfa.offset = 0;
-	if (!rule_from_values(arch, cfa, load(state, plus(record, WORD)), regs, ret))
+	if (!rule_from_values(arch, cfa, load(state, usp_value_plus(record, WORD)), regs, ret))
 		return false;
 	ret->flags |= usp_frame_record_rule(arch).flags;
 	return true;

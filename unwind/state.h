@@ -46,8 +46,10 @@ static inline bool usp_value_is_near(struct usp_value value, unsigned reg)
 	return value.kind == USP_VALUE_INITIAL && value.reg == reg;
 }
 
+struct usp_value usp_value_plus(struct usp_value value, int64_t offset);
+
 void usp_state_init(struct usp_state *state);
-// Runs an instruction. A call is taken to return, and to keep to the ABI.
+// Runs an instruction. A call is taken to return and, unless it is local, to keep to the ABI.
 void usp_state_step(struct usp_state *state, const struct usp_arch *arch,
 		    const struct usp_instruction *instruction);
 // Forgets whatever does not also hold in `other`. True if that was anything.

@@ -209,9 +209,10 @@ static enum usp_stop step_by_code(struct usp_walker *walker)
 	const struct usp_rule *rule = ask_about_frame(walker, USP_ASK_CODE);
 	if (!rule)
 		return USP_STOP_DEFERRED;
-	if (rule->kind == USP_RULE_OFFSETS && method == USP_UNWIND_DWARF)
+	bool is_inferred = rule->flags & USP_RULE_INFERRED;
+	if (is_inferred && method == USP_UNWIND_DWARF)
 		return USP_STOP_NO_RULE;
-	if (rule->kind == USP_RULE_OFFSETS && method == USP_UNWIND_FP)
+	if (is_inferred && method == USP_UNWIND_FP)
 		walker->lacked_frame_record =
 			!usp_walker_frame(walker)->interrupted && !keeps_frame_record(walker, rule);
 	return apply(walker, rule);

@@ -1,8 +1,6 @@
 // The facts are from libgcc's unwind-dw2.c: struct _Unwind_Context and uw_install_context.
 #include "throw.h"
 
-#include "infer.h"
-
 enum {
 	WORD = 8,
 	FRAME_WORDS_MAX = 256,

@@ -57,10 +57,8 @@ def test_cases_reach_what_they_are_for(recording):
 def test_build(box, build):
     compiler, *flags = BUILDS[build]
     box.need(compiler)
-    # Without CFI, nothing tells where gcc keeps the CFA of a realigned frame.
-    cases = [case for case in SOME if (build, case) != ("frame-pointers", "realign")]
-    stacks = record(box, box.cc(SHAPES, *flags, compiler=compiler), cases, 120)
-    stacks.where(lambda stack: stack.process in cases).require(native.is_right, 0.995, 1000)
+    stacks = record(box, box.cc(SHAPES, *flags, compiler=compiler), SOME, 120)
+    stacks.where(lambda stack: stack.process in SOME).require(native.is_right, 0.995, 1000)
     assert stacks.under("main", "handler", "raise_with", "on_signal", "leaf").samples > 100
 
 

@@ -19,7 +19,7 @@ def run(box, tool, *arguments):
 @pytest.mark.parametrize("compiler, flags, more", [
     ("gcc", ("-fstack-clash-protection",), ["realign"]),
     ("clang", ("-fuse-ld=lld", "-Wl,-z,lazy"), ["realign"]),
-    ("gcc", ("-fuse-ld=mold", "-Wl,-z,lazy", "-fno-omit-frame-pointer", *NO_CFI), []),
+    ("gcc", ("-fuse-ld=mold", "-Wl,-z,lazy", "-fno-omit-frame-pointer", *NO_CFI), ["realign"]),
     ("clang", NO_CFI, ["realign"]),
     ("musl-gcc", (), ["printing", "allocating"]),
     ("musl-gcc", ("-static", *NO_CFI), ["printing", "allocating"]),
@@ -41,6 +41,12 @@ def test_single_steps_in_jit_code(box):
     assert steps["truncated"] <= 20 and steps["wrong"] == 0
     steps = run(box, "single_step", program, 0, "opaque")
     assert steps["truncated"] > 0 and steps["wrong"] == 0
+
+
+@pytest.mark.parametrize("flag", ["-fomit-frame-pointer", "-fno-omit-frame-pointer"])
+def test_single_steps_in_assembly_outside_the_abi(box, flag):
+    steps = run(box, "single_step", box.cc("native/workloads/codec.c", flag, "-s"), 30)
+    assert steps["whole"] > 2000 and steps["truncated"] == steps["wrong"] == 0
 
 
 def test_frame_pointer_code_unwinds_from_pc_and_sp_alone(box):

@@ -1,0 +1,88 @@
+// Functions without CFI, in the manner of the assembly in video, image and compression libraries.
+#include <stdlib.h>
+
+void slot_on_sp(long rounds), slot_on_fp(long rounds), scratch_across_calls(long rounds);
+void frameless_caller(long rounds);
+__asm__(".text\n"
+	".intel_syntax noprefix\n"
+	".Lsubroutine:\n"
+	"	mov eax, 3\n"
+	"1:	dec eax\n"
+	"	jg 1b\n"
+	"	ret\n"
+	".Louter_subroutine:\n"
+	"	call .Lsubroutine\n"
+	"	call .Lsubroutine\n"
+	"	ret\n"
+
+	"slot_on_sp:\n"
+	"	push rbx\n"
+	"	push rbp\n"
+	"	mov rax, rsp\n"
+	"	and rsp, -64\n"
+	"	sub rsp, 128\n"
+	"	mov [rsp + 96], rax\n"
+	"	xor eax, eax\n"
+	"	xor ebp, ebp\n"
+	"	mov rbx, rdi\n"
+	"2:	call .Lsubroutine\n"
+	"	dec rbx\n"
+	"	jg 2b\n"
+	"	mov rsp, [rsp + 96]\n"
+	"	pop rbp\n"
+	"	pop rbx\n"
+	"	ret\n"
+
+	"slot_on_fp:\n"
+	"	push rbp\n"
+	"	mov rax, rsp\n"
+	"	sub rsp, 4\n"
+	"	and rsp, -32\n"
+	"	mov [rsp], rax\n"
+	"	mov rbp, rsp\n"
+	"	lea rsp, [rbp - 256]\n"
+	"	push rbx\n"
+	"	xor eax, eax\n"
+	"3:	push rdi\n"
+	"	mov ebx, 1\n"
+	"	pop rdi\n"
+	"	dec rdi\n"
+	"	jg 3b\n"
+	"	pop rbx\n"
+	"	mov rsp, rbp\n"
+	"	pop rsp\n"
+	"	pop rbp\n"
+	"	ret\n"
+
+	"scratch_across_calls:\n"
+	"	mov rcx, rsp\n"
+	"	and rsp, -32\n"
+	"	sub rsp, 96\n"
+	"4:	call .Louter_subroutine\n"
+	"	dec rdi\n"
+	"	jg 4b\n"
+	"	mov rsp, rcx\n"
+	"	ret\n"
+
+	// No analysis from its start gets past the jump.
+	"frameless_caller:\n"
+	"	lea rax, [rip + .Lsubroutine]\n"
+	"	add rax, offset .Ldistance\n"
+	"	jmp rax\n"
+	"	.fill 8, 1, 0xcc\n"
+	"5:	call .Louter_subroutine\n"
+	"	dec rdi\n"
+	"	jg 5b\n"
+	"	ret\n"
+	".set .Ldistance, 5b - .Lsubroutine\n"
+	".att_syntax\n");
+
+int main(int argc, char **argv)
+{
+	long rounds = argc > 1 ? atol(argv[1]) : 1;
+	slot_on_sp(rounds);
+	slot_on_fp(rounds);
+	scratch_across_calls(rounds);
+	frameless_caller(rounds);
+	return 0;
+}
