@@ -113,8 +113,11 @@ static bool find_return(struct usp_flow_graph *graph, struct usp_module_text *te
 	struct reload reload = { 0 };
 	usp_flow_start_in_frame(graph, &text->text, pc, interrupted, BUDGET);
 	for (const struct usp_flow_node *node; (node = usp_flow_next(graph));) {
-		if (usp_flow_node_leaves(node)) {
+		bool is_by_register = node->instruction.flow == USP_FLOW_RETURN_BY;
+		if (usp_flow_node_leaves(node) || is_by_register) {
 			struct usp_state state = node->state;
+			if (is_by_register)
+				state.regs[arch->link_reg] = state.regs[node->instruction.target];
 			if (enters_resolver(text, node))
 				state.regs[arch->sp_reg].offset += 2 * sizeof(uint64_t);
 			if (usp_rule_until_return(arch, &state, ret))

@@ -20,6 +20,7 @@ enum usp_flow {
 	USP_FLOW_RETURN,
 	USP_FLOW_LINKED_JUMP, // To another function, through the slot at `target` if that is known.
 	USP_FLOW_COMPUTED_JUMP, // A switch, or a tail call.
+	USP_FLOW_RETURN_BY, // On arm64: by the register `target`, which is not the link register.
 	USP_FLOW_TRAP,
 };
 

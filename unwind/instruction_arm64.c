@@ -150,8 +150,10 @@ static enum usp_flow flow_of(const cs_insn *insn, uint64_t *target_ret)
 	case ARM64_INS_BLR:
 		return USP_FLOW_CALL;
 	case ARM64_INS_RET:
-		return !detail->op_count || last->reg == ARM64_REG_X30 ? USP_FLOW_RETURN
-								       : USP_FLOW_COMPUTED_JUMP;
+		if (!detail->op_count || last->reg == ARM64_REG_X30)
+			return USP_FLOW_RETURN;
+		*target_ret = whole_operand(last);
+		return *target_ret < USP_REG_COUNT ? USP_FLOW_RETURN_BY : USP_FLOW_TRAP;
 	case ARM64_INS_BRK:
 	case ARM64_INS_HLT:
 		return USP_FLOW_TRAP;

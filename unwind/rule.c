@@ -114,7 +114,7 @@ static enum usp_stop apply_at_cfa(const struct usp_rule *rule,
 	keep_registers(input->regs, kept & ~rule->saved, caller);
 	usp_regs_set(caller, input->arch->sp_reg, cfa);
 	if (rule->return_reg != USP_REG_COUNT) {
-		if (!usp_regs_get(input->regs, rule->return_reg, &caller->pc))
+		if (!usp_regs_get_for_rule(input->regs, rule->return_reg, &caller->pc))
 			return USP_STOP_BAD_FRAME;
 	} else if (!usp_memory_u64(input->memory, cfa + rule->return_offset, &caller->pc)) {
 		return USP_STOP_NO_MEMORY;

@@ -56,7 +56,7 @@ static uint64_t find_written(struct usp_subroutines *subroutines, uint64_t start
 		enum usp_flow flow = instruction.flow;
 		bool has_target =
 			flow == USP_FLOW_CALL || flow == USP_FLOW_JUMP || flow == USP_FLOW_BRANCH;
-		if (flow == USP_FLOW_RETURN) {
+		if (flow == USP_FLOW_RETURN || flow == USP_FLOW_RETURN_BY) {
 			returns = true;
 			continue;
 		}

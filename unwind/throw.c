@@ -36,8 +36,9 @@ void usp_throw_adjust_rule(const struct usp_arch *arch, uint32_t saved, struct u
 // On arm64 it is a return that has moved sp by a variable amount.
 static bool jumps_to_handler(const struct usp_arch *arch, const struct usp_flow_node *node)
 {
-	return node->instruction.flow == USP_FLOW_COMPUTED_JUMP ||
-	       (arch == &usp_arch_arm64 && node->instruction.flow == USP_FLOW_RETURN &&
+	enum usp_flow flow = node->instruction.flow;
+	return flow == USP_FLOW_COMPUTED_JUMP || flow == USP_FLOW_RETURN_BY ||
+	       (arch == &usp_arch_arm64 && flow == USP_FLOW_RETURN &&
 		node->state.regs[arch->sp_reg].kind == USP_VALUE_UNKNOWN);
 }
 

@@ -30,6 +30,15 @@ def test_frame_pointers_without_cfi(box):
 
 
 @pytest.mark.guest_long
+def test_assembly_outside_the_abi(box):
+    stacks = box.record(box.cc("native/workloads/codec.c"), 100000, 500).stacks
+    stacks = stacks.where(lambda stack: stack.verified and not stack.has("_dl_start"))
+    stacks.require(lambda stack: stack.whole and stack.has("main"), 0.97, 200)
+    # Both subroutines stand between main's callee and the sample.
+    assert stacks.share(lambda stack: "main" in native.user_names(stack)[-4:-3]) > 0.05
+
+
+@pytest.mark.guest_long
 def test_jit_code(box):
     native.check_jit(box.record(box.cc(native.JIT), 400, *native.JIT_CASES).stacks, 100)
 

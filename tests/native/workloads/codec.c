@@ -1,8 +1,11 @@
 // Functions without CFI, in the manner of the assembly in video, image and compression libraries.
+// Its arguments are the rounds of each function, and the milliseconds for which to repeat them.
 #include <stdlib.h>
+#include <time.h>
 
-void slot_on_sp(long rounds), slot_on_fp(long rounds), scratch_across_calls(long rounds);
-void frameless_caller(long rounds);
+void scratch_across_calls(long rounds);
+#ifdef __x86_64__
+void slot_on_sp(long rounds), slot_on_fp(long rounds), frameless_caller(long rounds);
 __asm__(".text\n"
 	".intel_syntax noprefix\n"
 	".Lsubroutine:\n"
@@ -76,13 +79,36 @@ __asm__(".text\n"
 	"	ret\n"
 	".set .Ldistance, 5b - .Lsubroutine\n"
 	".att_syntax\n");
+#else
+__asm__(".text\n"
+	".Lsubroutine:\n"
+	"	mov x1, 30\n"
+	"1:	subs x1, x1, 1\n"
+	"	b.gt 1b\n"
+	"	ret\n"
+	".Louter_subroutine:\n"
+	"	mov x14, x30\n"
+	"	bl .Lsubroutine\n"
+	"	bl .Lsubroutine\n"
+	"	ret x14\n"
+	"scratch_across_calls:\n"
+	"	mov x15, x30\n"
+	"2:	bl .Louter_subroutine\n"
+	"	subs x0, x0, 1\n"
+	"	b.gt 2b\n"
+	"	ret x15\n");
+#endif
 
 int main(int argc, char **argv)
 {
 	long rounds = argc > 1 ? atol(argv[1]) : 1;
-	slot_on_sp(rounds);
-	slot_on_fp(rounds);
-	scratch_across_calls(rounds);
-	frameless_caller(rounds);
+	do {
+		scratch_across_calls(rounds);
+#ifdef __x86_64__
+		slot_on_sp(rounds);
+		slot_on_fp(rounds);
+		frameless_caller(rounds);
+#endif
+	} while (argc > 2 && clock() < atol(argv[2]) * (CLOCKS_PER_SEC / 1000));
 	return 0;
 }
