@@ -109,16 +109,6 @@ static void take_event_names(struct usp_perf_header *header, struct usp_cursor c
 	}
 }
 
-// Before Linux 5.10, perf pads a short id, such as lld's 8 bytes, with zeros and gives no size.
-static uint8_t unpadded_size(const struct usp_build_id *id)
-{
-	static const uint8_t zeros[4];
-	uint8_t size = BUILD_ID_ROOM;
-	while (size && memcmp(id->bytes + size - sizeof(zeros), zeros, sizeof(zeros)) == 0)
-		size -= sizeof(zeros);
-	return size;
-}
-
 static void take_build_id(struct usp_perf_header *header, struct usp_perf_record record)
 {
 	struct usp_build_id id = {};
@@ -130,8 +120,8 @@ static void take_build_id(struct usp_perf_header *header, struct usp_perf_record
 	    !usp_cursor_u8(&record.body, &id.size) || !usp_cursor_skip(&record.body, 3) ||
 	    !usp_cursor_text(&record.body, &path))
 		return;
-	id.size = record.misc & MISC_BUILD_ID_SIZE ? USP_MIN(id.size, BUILD_ID_ROOM)
-						   : unpadded_size(&id);
+	id.size =
+		record.misc & MISC_BUILD_ID_SIZE ? USP_MIN(id.size, BUILD_ID_ROOM) : BUILD_ID_ROOM;
 	uint32_t index = usp_intern_add_text(&header->paths, path);
 	if (index == header->build_ids.count)
 		*usp_vector_add(&header->build_ids) = id;
