@@ -10,6 +10,7 @@
 #include <fts.h>
 #include <sched.h>
 #include <stdatomic.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 
 enum {
@@ -254,6 +255,14 @@ static unsigned default_jobs(void)
 	return USP_MIN(CPU_COUNT(&cpus), MAX_DEFAULT_JOBS);
 }
 
+// Each binary of a perf.data stays open, and `perf inject --jit` makes one for each function.
+static void allow_many_files(void)
+{
+	struct rlimit limit;
+	if (getrlimit(RLIMIT_NOFILE, &limit) == 0)
+		setrlimit(RLIMIT_NOFILE, &(struct rlimit){ limit.rlim_max, limit.rlim_max });
+}
+
 struct usp_error *usp_input_load(const struct usp_input_options *options, char *const *operands,
 				 size_t operand_count, struct usp_profile **ret, size_t *count_ret)
 {
@@ -261,6 +270,7 @@ struct usp_error *usp_input_load(const struct usp_input_options *options, char *
 	struct loading loading = { .options = options,
 				   .jobs = options->jobs ? options->jobs : default_jobs() };
 	struct usp_error *error = NULL;
+	allow_many_files();
 	for (size_t i = 0; i < operand_count; i++) {
 		struct stat status;
 		if (!strcmp(operands[i], "-") || stat(operands[i], &status) ||

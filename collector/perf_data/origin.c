@@ -12,6 +12,8 @@
 #define KERNEL_NAME "[kernel.kallsyms]"
 #define VDSO_NAME "[vdso]"
 #define NAMELESS_ADDR 1
+// `perf inject --jit` gives this to the files that it makes, and `perf record` 0 to those it finds.
+#define MADE_UP_GENERATION 1
 
 void usp_perf_origin_deinit(struct usp_perf_origin *origin)
 {
@@ -61,7 +63,8 @@ static bool has_new_generation(const struct usp_record *mmap)
 	USP_CLEANUP(usp_closep)
 	int fd = usp_file_open(AT_FDCWD, mmap->mmap.report.path, USP_LINKS_FOLLOWED, &status);
 	long generation = 0;
-	return mmap->mmap.generation && fd >= 0 && ioctl(fd, FS_IOC_GETVERSION, &generation) == 0 &&
+	return mmap->mmap.generation > MADE_UP_GENERATION && fd >= 0 &&
+	       ioctl(fd, FS_IOC_GETVERSION, &generation) == 0 &&
 	       (uint32_t)generation != (uint32_t)mmap->mmap.generation;
 }
 

@@ -1,6 +1,7 @@
 """`unspool report` on real recordings by perf, against `perf script`."""
 import gzip
 import json
+import mmap
 import os
 import shutil
 import struct
@@ -319,6 +320,22 @@ def test_build_ids_that_an_old_perf_padded(box, size):
     entry = perf.record(perf.BUILD_ID, bytes(4) + build_id.ljust(24, b"\0") + bytes(program)
                         + b"\0")
     assert report_bytes(box, MadeUp.START + entry + mapping + sample)[0].under("leaf")
+
+
+def test_files_that_perf_inject_makes_of_jit_code(box):
+    """They are many, and it gives each the generation 1."""
+    program = box.cc("views/workloads/phases.c")
+    leaf, records = names.extents(program)["leaf"].start, [MadeUp.START]
+    for number in range(1, 101):
+        path, base = shutil.copy(program, box.path / f"jitted-{number}.so"), number << 20
+        status = path.stat()
+        body = struct.pack("<IIQQQIIQQII", 7, 7, base, 0x10000, 0, os.major(status.st_dev),
+                           os.minor(status.st_dev), status.st_ino, 1, mmap.PROT_EXEC, 0)
+        records += [MadeUp.timed(perf.MMAP2, body + bytes(path) + b"\0", number),
+                    MadeUp.sample([base + leaf], number)]
+    (box.path / "made.data").write_bytes(b"".join(records))
+    done = box.run("prlimit", "--nofile=50:500", box.unspool, "report", "made.data", "-o", "-")
+    assert Stacks.parse(done.stdout).under("leaf").samples == 100
 
 
 def test_lost_samples_are_counted(box):
