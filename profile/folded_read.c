@@ -70,18 +70,20 @@ static bool take_unit(struct usp_cursor *cur, enum encoding encoding, uint16_t *
 bool usp_folded_recognise(struct usp_cursor head)
 {
 	enum encoding encoding = guess_encoding(head);
-	bool has_frames = false, in_count = false, is_blank = true;
-	uint16_t unit, previous = 0;
+	bool has_frames = false, in_count = false;
+	uint16_t unit, previous = 0, first = 0; // The line's first in ASCII, which no mark is.
 	for (; take_unit(&head, encoding, &unit) && unit; previous = unit) {
 		if (unit == '\n' || unit == '\r') {
-			if (!is_blank && (has_frames || !in_count))
+			if (has_frames || (first && first != '#' && !in_count))
 				return has_frames && in_count;
-			is_blank = true;
-		} else if (unit != ' ' && unit != '\t') {
+			first = 0;
+			in_count = false;
+		} else if (unit != ' ' && unit != '\t' && unit != END_OF_FILE_MARK) {
 			bool starts_word = previous == ' ' || previous == '\t';
-			in_count = unit >= '0' && unit <= '9' && (in_count || starts_word);
+			in_count = unit >= '0' && unit <= '9' ? in_count || starts_word
+							      : in_count && unit == '.';
 			has_frames |= unit == ';';
-			is_blank = false;
+			first = first || unit > '~' ? first : unit;
 		}
 	}
 	return has_frames && in_count && !usp_cursor_left(&head);

@@ -15,6 +15,7 @@ TABBED = "".join(f"{stack}\t{count}\n" for stack, count in STACKS.items())
 FORMS = {
     "plain": TEXT.encode(),
     "byte-order mark": TEXT.encode("utf-8-sig"),
+    "mark before an empty line": ("\n" + TEXT).encode("utf-8-sig"),
     "joined files with marks": b"".join(line.encode("utf-8-sig") for line in TEXT.splitlines(True)),
     "UTF-16 from PowerShell": ("\ufeff" + TEXT.replace("\n", "\r\n")).encode("utf-16-le"),
     "UTF-16, big-endian": ("\ufeff" + TEXT).encode("utf-16-be"),
@@ -29,7 +30,7 @@ FORMS = {
     "indented": ("  " + TEXT.replace("\n", "\n  ")).encode(),
     "no last newline": TEXT.rstrip().encode(),
     "end-of-file mark": (TEXT + "\x1a").encode(),
-    "comment": ("# taken in 2024\n#\n" + TEXT).encode(),
+    "comment": ("# taken in 2024\n#\n# mode: wall\n" + TEXT).encode(),
     "decimal point": TEXT.replace("\n", ".0\n").encode(),
     "trailing semicolon": TABBED.replace("\t", "; ").encode(),
     "gzip": gzip.compress(TEXT.encode()),
@@ -42,6 +43,7 @@ FORMS = {
 def test_text_as_people_save_it(box, form):
     (box.path / "input").write_bytes(FORMS[form])
     assert report(box, "input", "-o", "-").stdout == TEXT
+    assert report(box, ".", "-o", "-").stdout == TEXT
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
