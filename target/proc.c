@@ -9,6 +9,7 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <limits.h>
+#include <sys/stat.h>
 
 enum {
 	READ_SIZE = 4096,
@@ -144,9 +145,45 @@ bool usp_proc_is_alive(pid_t pid)
 	       (!usp_proc_is_dead(&stat) || stat.thread_count > 1);
 }
 
+struct usp_error *usp_proc_check(void)
+{
+	long pid;
+	if (!usp_proc_number("/proc/self/stat", &pid))
+		return errno == ENOENT
+			       ? usp_error_format("/proc is not mounted, and unspool cannot "
+						  "do without it; run 'mount -t proc proc "
+						  "/proc'")
+			       : usp_error_os(errno, "cannot read /proc/self/stat");
+	if (pid != getpid())
+		return usp_error_format("/proc belongs to another pid namespace, so its ids mean "
+					"other processes; mount a new one, as 'unshare "
+					"--mount-proc' does");
+	return NULL;
+}
+
+int64_t usp_proc_clock_offset_ns(void)
+{
+	static const char key[] = "monotonic";
+	USP_CLEANUP(usp_buffer_deinit) struct usp_buffer text = { 0 };
+	struct stat ours, childrens;
+	// The file tells of the namespace that a child would get.
+	if (stat("/proc/self/ns/time", &ours) != 0 ||
+	    stat("/proc/self/ns/time_for_children", &childrens) != 0 ||
+	    ours.st_ino != childrens.st_ino || !usp_proc_read(&text, "/proc/self/timens_offsets"))
+		return 0;
+	char *next = strstr(usp_buffer_text(&text), key);
+	if (!next)
+		return 0;
+	int64_t seconds = strtoll(next + strlen(key), &next, 10);
+	return seconds * (int64_t)USP_SECOND + strtoll(next, NULL, 10);
+}
+
 struct usp_error *usp_proc_find(pid_t *pid)
 {
 	long leader;
+	struct usp_error *error = usp_proc_check();
+	if (error)
+		return error;
 	if (!usp_proc_status(*pid, "Tgid", &leader))
 		return usp_error_format(
 			"there is no process %d; 'ps -e' lists those that there are", *pid);

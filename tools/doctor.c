@@ -34,7 +34,7 @@ static int run(int argc, char **argv)
 		pid = (pid_t)usp_parse_integer(self, "-p", optarg, 1, INT_MAX);
 	if (optind < argc)
 		usp_usage_error(self, "unexpected argument '%s'", argv[optind]);
-	struct usp_error *error = pid ? usp_proc_find(&pid) : NULL;
+	struct usp_error *error = pid ? usp_proc_find(&pid) : usp_proc_check();
 	if (error)
 		return usp_fail(error);
 

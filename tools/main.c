@@ -1,6 +1,7 @@
 #include "command.h"
 
 #include <errno.h>
+#include <pthread.h>
 
 static const struct usp_command *const commands[] = {
 	&usp_command_record,
@@ -53,6 +54,16 @@ static int dispatch(int argc, char **argv)
 			usp_suggest(word, names, count));
 }
 
+// It would follow 'ulimit -s', which batch systems set to all of a job's memory or to very little.
+static void fix_size_of_thread_stacks(void)
+{
+	pthread_attr_t attr;
+	pthread_attr_init(&attr);
+	pthread_attr_setstacksize(&attr, 8 << 20);
+	pthread_setattr_default_np(&attr);
+	pthread_attr_destroy(&attr);
+}
+
 int main(int argc, char **argv)
 {
 	if (argc < 2) {
@@ -60,6 +71,7 @@ int main(int argc, char **argv)
 		return USP_EXIT_USAGE;
 	}
 	usp_notice_set_handler(usp_say);
+	fix_size_of_thread_stacks();
 	int status = dispatch(argc - 1, argv + 1);
 	if ((fflush(stdout) != 0 || ferror(stdout)) && !status)
 		return usp_fail(usp_error_os(errno, "cannot write to standard output"));

@@ -313,7 +313,7 @@ struct usp_error *usp_record_options_init(struct usp_record_options *options, in
 		return usp_error_format("there is no cgroup %s; /proc/PID/cgroup names a process's",
 					session->cgroup_path);
 	session->cgroup_path = options->cgroup_path;
-	return session->pid ? usp_proc_find(&session->pid) : NULL;
+	return session->pid ? usp_proc_find(&session->pid) : usp_proc_check();
 }
 
 void usp_record_options_deinit(struct usp_record_options *options)

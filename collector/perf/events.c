@@ -187,7 +187,7 @@ static size_t count_threads(const struct usp_session_options *options)
 struct usp_error *usp_perf_events_init(struct usp_perf_events *events,
 				       const struct usp_session_options *options)
 {
-	*events = (struct usp_perf_events){ 0 };
+	*events = (struct usp_perf_events){ .clock_offset_ns = usp_proc_clock_offset_ns() };
 	struct usp_error *error = negotiate(events, options);
 	if (error)
 		return error;
@@ -388,6 +388,15 @@ void usp_perf_events_enable(struct usp_perf_events *events)
 void usp_perf_events_disable(struct usp_perf_events *events)
 {
 	tell_sampling_events(events, PERF_EVENT_IOC_DISABLE);
+}
+
+bool usp_perf_events_parse(const struct usp_perf_events *events, const struct perf_event_attr *attr,
+			   struct usp_cursor bytes, struct usp_record *ret)
+{
+	if (!usp_record_parse(attr, bytes, ret))
+		return false;
+	ret->time_ns += events->clock_offset_ns;
+	return true;
 }
 
 uint64_t usp_lane_count(const struct usp_lane *lane)

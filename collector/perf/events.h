@@ -1,6 +1,7 @@
 // The perf events of a session, and the rings on each CPU that they write to.
 #pragma once
 
+#include "../record.h"
 #include "collector/session.h"
 #include "ring.h"
 #include "sizing.h"
@@ -23,6 +24,7 @@ struct usp_perf_events {
 	struct perf_event_attr sample_attr, sideband_attr;
 	struct usp_cpu_rings *cpus;
 	size_t cpu_count, lane_count;
+	int64_t clock_offset_ns; // The kernel stamps records without regard to time namespaces.
 	// A thread born during the attach may have inherited events as well as its own.
 	bool may_double;
 	bool cramped; // Locked memory is short.
@@ -45,6 +47,9 @@ struct usp_error *usp_perf_events_attach(struct usp_perf_events *events,
 					 struct usp_ids *pids);
 void usp_perf_events_enable(struct usp_perf_events *events);
 void usp_perf_events_disable(struct usp_perf_events *events);
+// Parses a record of one of the two attrs, and gives its time by usp_now_ns's clock.
+bool usp_perf_events_parse(const struct usp_perf_events *events, const struct perf_event_attr *attr,
+			   struct usp_cursor bytes, struct usp_record *ret);
 // What its events have counted so far: for a clock, nanoseconds.
 uint64_t usp_lane_count(const struct usp_lane *lane);
 // Has the kernel write one record to it. It pins the calling thread to the lane's CPU.

@@ -61,7 +61,7 @@ static bool next_record(struct usp_reader *reader, struct feed *feed, uint64_t *
 {
 	struct usp_cursor bytes;
 	while (usp_ring_read(&feed->lane->ring, position, &bytes))
-		if (usp_record_parse(&reader->events->sample_attr, bytes, ret))
+		if (usp_perf_events_parse(reader->events, &reader->events->sample_attr, bytes, ret))
 			return true;
 	return false;
 }

@@ -13,7 +13,7 @@ void usp_sideband_deinit(struct usp_sideband *sideband)
 
 // Copies records out, so that the ring is free again before any file is opened. Returns the time
 // after which records may be missing, or UINT64_MAX.
-static uint64_t copy_records(struct usp_sideband *sideband, const struct perf_event_attr *attr,
+static uint64_t copy_records(struct usp_sideband *sideband, const struct usp_perf_events *events,
 			     struct usp_ring *ring, uint64_t now_ns)
 {
 	uint64_t last_ns = sideband->drained_until_ns, gap_ns = UINT64_MAX, position = ring->next;
@@ -23,7 +23,7 @@ static uint64_t copy_records(struct usp_sideband *sideband, const struct perf_ev
 	if (position == ring->head)
 		return gap_ns;
 	for (; usp_ring_read(ring, &position, &bytes); ring->next = position) {
-		if (!usp_record_parse(attr, bytes, &record))
+		if (!usp_perf_events_parse(events, &events->sideband_attr, bytes, &record))
 			continue;
 		if (record.time_ns > now_ns)
 			break;
@@ -51,12 +51,11 @@ static int compare_entries(const void *a, const void *b)
 void usp_sideband_drain(struct usp_sideband *sideband, struct usp_perf_events *events,
 			struct usp_tracker *tracker, uint64_t now_ns, struct usp_happenings *exits)
 {
-	const struct perf_event_attr *attr = &events->sideband_attr;
 	uint64_t gap_ns = UINT64_MAX;
 	sideband->bytes.size = sideband->entries.count = 0;
 	for (size_t i = 0; i < events->cpu_count; i++) {
 		uint64_t ring_gap_ns =
-			copy_records(sideband, attr, &events->cpus[i].sideband.ring, now_ns);
+			copy_records(sideband, events, &events->cpus[i].sideband.ring, now_ns);
 		gap_ns = USP_MIN(gap_ns, ring_gap_ns);
 	}
 	if (sideband->entries.count > 1)
@@ -64,9 +63,9 @@ void usp_sideband_drain(struct usp_sideband *sideband, struct usp_perf_events *e
 		      sizeof(*sideband->entries.items), compare_entries);
 	usp_vector_each (entry, &sideband->entries) {
 		struct usp_record record;
-		usp_record_parse(attr,
-				 usp_cursor_of(sideband->bytes.data + entry->offset, entry->size),
-				 &record);
+		usp_perf_events_parse(
+			events, &events->sideband_attr,
+			usp_cursor_of(sideband->bytes.data + entry->offset, entry->size), &record);
 		// A task outside our pid namespace has no id.
 		if (record.pid <= 0)
 			continue;

@@ -24,6 +24,11 @@ bool usp_proc_number(const char *path, long *ret);
 // The number after "KEY:" in a thread's status file.
 bool usp_proc_status(pid_t tid, const char *key, long *ret);
 
+// An error unless /proc shows the processes of our own pid namespace.
+struct usp_error *usp_proc_check(void);
+// By how much our time namespace sets CLOCK_MONOTONIC ahead of the kernel's own.
+int64_t usp_proc_clock_offset_ns(void);
+
 // The id by which a thread or process knows itself, in its own pid namespace.
 pid_t usp_proc_own_id(pid_t id);
 

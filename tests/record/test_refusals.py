@@ -23,6 +23,30 @@ def test_under_a_seccomp_filter(box, deny, action, calls, notice):
     assert sum(notice in line for line in notices) == 1 if notice else not notices
 
 
+@pytest.mark.parametrize("offset", [100000, -1])
+def test_in_a_time_namespace(box, offset):
+    via = ("unshare", "--map-current-user", "--time", f"--monotonic={offset}", "--fork")
+    stacks = chains.record(box, seconds=0.5, via=via).stacks
+    stacks.require(lambda stack: stack.verified and stack.has("main"), 0.6)
+
+
+def test_with_a_stack_limit_as_large_as_the_limit_of_memory(box, busy):
+    """As Grid Engine sets them."""
+    limits = ("prlimit", f"--stack={2 << 30}", f"--as={2 << 30}")
+    assert box.record(busy, "burn", 0.1, via=limits).stacks.under("main", "work")
+
+
+@pytest.mark.parametrize("via, message", [
+    (("unshare", "-Urm", "sh", "-c", 'mount -t tmpfs none /proc && exec "$@"', "-"),
+     "/proc is not mounted"),
+    (("unshare", "-Urpf"), "/proc belongs to another pid namespace"),
+], ids=["none", "foreign"])
+def test_without_a_proc_of_its_own(box, via, message):
+    for arguments in (("record", "--", "touch", "ran"), ("dump", "-p", 1), ("doctor",)):
+        assert message in box.run(*via, box.unspool, *arguments, status=1).stderr
+    assert not (box.path / "ran").exists()
+
+
 def test_with_no_locked_memory_of_its_own(box):
     recording = chains.record(box, seconds=2, via=("prlimit", "--memlock=0"), user=LONER)
     chains.check(recording)
