@@ -278,6 +278,26 @@ static bool classify(struct visit *visit, struct usp_beam_point *point)
 	return true;
 }
 
+// Code that builds a bitstring calls shared routines while it is on the C stack. Just below the
+// scheduler's registers lies their return address, and then perhaps the caller's rbp.
+static bool move_to_caller(struct visit *visit, struct usp_beam_point *point,
+			   struct usp_beam_route *ret)
+{
+	struct usp_memory *memory = visit->hold->memory;
+	struct usp_regs regs = point->regs;
+	uint64_t depth = -regs.value[USP_X86_RSP] % USP_BEAM_REGISTERS_ALIGNMENT;
+	uint64_t sp = regs.value[USP_X86_RSP] + depth, record = sp - 2 * USP_BEAM_WORD;
+	if (!depth || !usp_memory_u64(memory, sp - USP_BEAM_WORD, &regs.pc) ||
+	    !usp_beam_is_generated(usp_space_find(visit->hold->space, regs.pc)) ||
+	    (usp_beam_reg(&regs, USP_X86_RBP) == record &&
+	     !usp_memory_u64(memory, record, &regs.value[USP_X86_RBP])))
+		return false;
+	usp_regs_set(&regs, USP_X86_RSP, sp);
+	*point = (struct usp_beam_point){ .regs = regs };
+	return classify(visit, point) && find_route(visit, point, ret) &&
+	       ret->stack != USP_BEAM_STACK_CALLERS;
+}
+
 static enum usp_capture capture_generated(struct visit *visit, struct usp_beam_point *point)
 {
 	struct usp_beam_route route;
@@ -288,7 +308,8 @@ static enum usp_capture capture_generated(struct visit *visit, struct usp_beam_p
 	if (!usp_regs_get(&point->regs, visit->node->machine->process_reg, &process_addr))
 		process_addr = scheduled_process(visit);
 	if (!read_process(visit, process_addr) || !classify(visit, point) ||
-	    !find_route(visit, point, &route))
+	    !find_route(visit, point, &route) ||
+	    (route.stack == USP_BEAM_STACK_CALLERS && !move_to_caller(visit, point, &route)))
 		return USP_CAPTURE_DOUBT;
 	if (route.stack == USP_BEAM_STACK_NONE)
 		return finish_without_process(visit);

@@ -16,6 +16,7 @@ enum usp_beam_stack {
 	USP_BEAM_STACK_PARKED, // In rbp, while x86_64 code is on the C stack.
 	USP_BEAM_STACK_STORED, // In the process's `stop`.
 	USP_BEAM_STACK_NONE, // The scheduler is between two processes.
+	USP_BEAM_STACK_CALLERS, // x86_64: wherever the caller of this routine has put it.
 };
 
 enum usp_beam_callee {

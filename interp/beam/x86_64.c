@@ -40,7 +40,9 @@ enum {
 };
 
 enum {
-	MAX_ROUTE_STEPS = 96,
+	// A bitstring of any number of segments is built in one stay on the C stack.
+	MAX_ROUTE_STEPS = 1024,
+	MAX_HELPER_STEPS = 96,
 	NEAR_CALL_SIZE = 5,
 	TABLE_CALL_SIZE = 6,
 	MAX_FRAME_SIZE = 1024 * USP_BEAM_WORD,
@@ -158,9 +160,11 @@ static bool find_route(struct usp_memory *memory, const struct usp_beam_point *p
 			ret->stack = USP_BEAM_STACK_STORED;
 		else if (is_move(&op, R13, RAX)) // The result of erts_schedule.
 			ret->stack = USP_BEAM_STACK_NONE;
+		else if (op.opcode == OP_RET)
+			ret->stack = USP_BEAM_STACK_CALLERS;
 		if (ret->stack != USP_BEAM_STACK_LIVE)
 			return true;
-		if (op.opcode == OP_RET || op.opcode == OP_UD2 || is_indirect(&op, INDIRECT_JUMP))
+		if (op.opcode == OP_UD2 || is_indirect(&op, INDIRECT_JUMP))
 			break;
 		pc += op.size + (is_jump(&op) ? op.immediate : 0);
 	}
@@ -209,7 +213,7 @@ static uint64_t target_of(struct usp_memory *memory, const struct usp_x86_instru
 static bool is_helper(const struct usp_beam_search *search, uint64_t pc)
 {
 	struct usp_x86_instruction op;
-	for (size_t left = MAX_ROUTE_STEPS; left && pc && fetch(search->memory, pc, &op); left--) {
+	for (size_t left = MAX_HELPER_STEPS; left && pc && fetch(search->memory, pc, &op); left--) {
 		if (is_jump(&op) || is_indirect(&op, INDIRECT_JUMP))
 			pc = target_of(search->memory, &op, pc + op.size);
 		else if (usp_beam_in_module(search->frame->site, pc) || renews_code_index(&op) ||

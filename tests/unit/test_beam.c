@@ -167,6 +167,36 @@ static void expect_from_c(const void *code, size_t size, const char *want)
 	fake_node_destroy(fake);
 }
 
+#define X86_BACK_AND_RETURN 0x48, 0x89, 0xec, 0x48, 0x83, 0xc4, 16, 0xc3 // mov rsp, rbp; add; ret
+
+// As in the bit syntax from OTP 26: a routine without a frame, and one that has called C.
+static void test_routine_called_on_the_c_stack(void)
+{
+	struct fake_node *fake = create_node(&usp_arch_x86_64, CODE(X86_BACK_AND_RETURN));
+	memcpy(fake->bytes + FAKE_STUB, (const uint8_t[]){ 0xc9, 0xc3 }, 2); // leave; ret
+	FAKE_PUT(fake, FAKE_REGISTERS - 16, FAKE_AT(TOP), FAKE_AT(FAKE_ENTRY(0) + 16));
+	struct usp_regs regs = fake_regs(fake, FAKE_STUB + 1, FAKE_REGISTERS - 8);
+	usp_regs_set(&regs, USP_X86_RBP, FAKE_AT(TOP));
+	expect(fake, regs, true, right);
+	regs = fake_regs(fake, FAKE_STUB, FAKE_REGISTERS - 16);
+	usp_regs_set(&regs, USP_X86_RBP, FAKE_AT(FAKE_REGISTERS - 16));
+	expect(fake, regs, false, right);
+	fake_node_destroy(fake);
+}
+
+static void test_long_stay_on_the_c_stack(void)
+{
+	const size_t nops = 150;
+	const uint8_t end[] = { X86_BACK_AND_RETURN };
+	struct fake_node *fake = create_node(&usp_arch_x86_64, "", 0);
+	memset(fake->bytes + FAKE_ENTRY(0) + 16, 0x90, nops);
+	memcpy(fake->bytes + FAKE_ENTRY(0) + 16 + nops, end, sizeof(end));
+	struct usp_regs regs = fake_regs(fake, FAKE_ENTRY(0) + 16, FAKE_REGISTERS);
+	usp_regs_set(&regs, USP_X86_RBP, FAKE_AT(TOP));
+	expect(fake, regs, false, right);
+	fake_node_destroy(fake);
+}
+
 static void test_stack_pointer_while_in_c(void)
 {
 	expect_from_c(CODE(0x48, 0x89, 0xec), "init: cart:f1/1:20 cart:f2/2:30"); // mov rsp, rbp
@@ -242,6 +272,8 @@ int main(void)
 	test_half_built_prologue();
 	test_veneer_is_no_frame();
 	test_stack_pointer_while_in_c();
+	test_routine_called_on_the_c_stack();
+	test_long_stay_on_the_c_stack();
 	test_new_version_at_the_same_address();
 	test_purged_range_is_passed_over();
 	test_stack_without_a_bottom_is_doubted();
