@@ -62,10 +62,14 @@ enum usp_step usp_beam_step(void *state, const struct usp_walk *walk,
 	return node->refused ? USP_STEP_FAILED : USP_STEP_ROOT;
 }
 
-static void add_code(struct visit *visit, const struct usp_code *code)
+static struct usp_interp_frame at_start(const struct usp_code *code)
 {
-	const struct usp_interp_frame frame = { code, code ? code->first_line : 0, 0 };
-	if (code)
+	return (struct usp_interp_frame){ code, code ? code->first_line : 0, 0 };
+}
+
+static void add_frame(struct visit *visit, struct usp_interp_frame frame)
+{
+	if (frame.code)
 		usp_buffer_append(visit->hold->capture, &frame, sizeof(frame));
 }
 
@@ -157,7 +161,7 @@ static enum usp_capture finish_without_process(struct visit *visit)
 }
 
 static enum usp_capture capture_process(struct visit *visit, struct usp_beam_stack_request *request,
-					const struct usp_code *callee)
+					struct usp_interp_frame callee)
 {
 	struct usp_hold *hold = visit->hold;
 	if (!usp_beam_is_pid(visit->process[USP_BEAM_PROCESS_ID]))
@@ -166,8 +170,8 @@ static enum usp_capture capture_process(struct visit *visit, struct usp_beam_sta
 	if (has_state(visit, STATE_EXITING))
 		return finish_without_process(visit);
 	if (has_state(visit, STATE_COLLECTING) && !visit->node->facts->names_collector)
-		add_code(visit, named_frame(visit->node, USP_LANGUAGE_BEAM, "[gc]"));
-	add_code(visit, callee);
+		add_frame(visit, at_start(named_frame(visit->node, USP_LANGUAGE_BEAM, "[gc]")));
+	add_frame(visit, callee);
 	size_t added =
 		(hold->capture->size - sizeof(visit->head)) / sizeof(struct usp_interp_frame);
 	struct usp_beam_returns returns;
@@ -184,20 +188,23 @@ static enum usp_capture capture_process(struct visit *visit, struct usp_beam_sta
 
 static bool find_site(struct visit *visit, uint64_t addr, struct usp_beam_site *ret)
 {
+	if (!usp_beam_is_generated(usp_space_find(visit->hold->space, addr)))
+		return false;
 	usp_beam_sites_expect(&visit->sites, addr);
 	usp_beam_sites_check(&visit->sites);
-	return usp_beam_sites_find(&visit->sites, addr, ret);
+	return usp_beam_sites_find(&visit->sites, addr, ret) && ret->code;
 }
 
-// A process that needs a long collection is handed over as it enters a function.
-static const struct usp_code *dirty_function(struct visit *visit)
+// A process that needs a long collection is handed over as it enters a function. One that waits in
+// a receive, or has yielded on its way back from a call, has no `current`.
+static struct usp_interp_frame dirty_frame(struct visit *visit)
 {
 	uint64_t entry_addr = current_mfa_addr(visit) + USP_BEAM_MFA_WORDS * USP_BEAM_WORD;
 	struct usp_beam_site site;
-	if (usp_beam_is_generated(usp_space_find(visit->hold->space, entry_addr)) &&
-	    find_site(visit, entry_addr, &site) && site.code)
-		return site.code;
-	return current_function(visit);
+	if (!current_mfa_addr(visit) && visit->layout->resume &&
+	    find_site(visit, visit->process[visit->layout->resume] - 1, &site))
+		return (struct usp_interp_frame){ site.code, site.line, 0 };
+	return at_start(find_site(visit, entry_addr, &site) ? site.code : current_function(visit));
 }
 
 static enum usp_capture capture_dirty(struct visit *visit)
@@ -214,7 +221,7 @@ static enum usp_capture capture_dirty(struct visit *visit)
 		.process = visit->process,
 		.sp = visit->process[USP_BEAM_PROCESS_STOP],
 	};
-	return capture_process(visit, &request, dirty_function(visit));
+	return capture_process(visit, &request, dirty_frame(visit));
 }
 
 // Shared code is generated once, when the node starts. A return address can also be interrupted at.
@@ -321,7 +328,7 @@ static enum usp_capture capture_generated(struct visit *visit, struct usp_beam_p
 		.sp = stack_pointer(visit, &point->regs, route.stack),
 		.settled = route.callee != USP_BEAM_CALLEE_HELPER,
 	};
-	return capture_process(visit, &request, callee_code(visit, point, route.callee));
+	return capture_process(visit, &request, at_start(callee_code(visit, point, route.callee)));
 }
 
 // The walk stopped in a NIF that cannot be unwound, or for want of a register.

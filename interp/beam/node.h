@@ -35,8 +35,8 @@ struct usp_beam_layout {
 	bool atom_text_is_binary;
 	size_t header_words; // Of a BeamCodeHeader, before its functions.
 	uint64_t exit_addr; // The return address at the bottom of every process's stack.
-	// Indexes of words in struct process. `state` is 0 if it was not found.
-	size_t registered, hend, dictionary, initial, state;
+	// Indexes of words in struct process. The last two are 0 if they were not found.
+	size_t registered, hend, dictionary, initial, state, resume;
 };
 
 struct usp_beam_scheduler {

@@ -144,6 +144,16 @@ static size_t find_state(const uint64_t *process, size_t first)
 	return found;
 }
 
+// The field `i`, where a process goes on when it next runs, is the only one that points to code.
+static size_t find_resume(const struct probe *probe, const uint64_t *process, size_t end)
+{
+	for (size_t i = probe->layout->hend; i < end; i++) {
+		if (in_jit(probe, process[i]))
+			return i;
+	}
+	return 0;
+}
+
 static bool find_initial_call(const struct probe *probe, const uint64_t *process)
 {
 	for (size_t i = probe->layout->hend; i + USP_BEAM_MFA_WORDS < USP_BEAM_PROCESS_WORDS; i++) {
@@ -154,6 +164,7 @@ static bool find_initial_call(const struct probe *probe, const uint64_t *process
 		// Three words of sequential tracing lie between; two more in a build with DTrace.
 		probe->layout->dictionary = i - (process[i - 1] == USP_BEAM_NIL ? 4 : 6);
 		probe->layout->state = find_state(process, i);
+		probe->layout->resume = find_resume(probe, process, i);
 		return true;
 	}
 	return false;

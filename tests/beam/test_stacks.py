@@ -76,6 +76,13 @@ def test_dirty_work_stands_on_its_thread(run):
         lambda stack: stack.has("erts_dirty_process_main", "cases:entry/2"), 0.9, samples=30)
 
 
+def test_process_that_is_collected_while_it_waits(erlang):
+    stacks = erlang.record("cases", 200, "collect_other").stacks
+    stacks.under("cases:-collect_other/0-fun-0-/1", "erts_execute_dirty_system_task").where(
+        lambda stack: not stack.has("cases:grow/2")).require(
+        lambda stack: erlang_names(stack)[1:] == ("cases:wait/2",), 0.8, samples=30)
+
+
 @pytest.mark.parametrize("label, cases", [
     ("é_nif", {"nif"}),
     ("é_dirty_io", {"dirty_io"}),

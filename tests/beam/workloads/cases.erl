@@ -2,7 +2,7 @@
 -module(cases).
 -export([main/1, entry/2]).
 -export([spin/0, bif/0, bignum/0, nif/0, dirty_cpu/0, dirty_io/0, collect/0, dirty_collect/0,
-         raise/0, traced/0, deep/0, idle/0, nap/0, hang/0, scribble/0]).
+         collect_other/0, raise/0, traced/0, deep/0, idle/0, nap/0, hang/0, scribble/0]).
 
 main([Milliseconds | Cases]) ->
     erlang:system_flag(backtrace_depth, 64),
@@ -71,6 +71,17 @@ collect(0, _) -> ok;
 collect(Left, Size) -> put(live, grow(Size, [])), collect(Left - 1, Size).
 grow(0, List) -> List;
 grow(Left, List) -> grow(Left - 1, [{Left} | List]).
+
+%% The other process is collected on a dirty scheduler while it waits.
+collect_other() ->
+    Self = self(),
+    Other = spawn(fun() -> {wait(Self, grow(500000, []))} end),
+    receive waiting -> ok end,
+    [erlang:garbage_collect(Other) || _ <- lists:seq(1, 10)],
+    Other ! stop.
+wait(Parent, Live) ->
+    Parent ! waiting,
+    receive stop -> Live end.
 
 raise() -> {catch_each(10000)}.
 catch_each(0) -> ok;
