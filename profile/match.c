@@ -22,6 +22,7 @@ struct builds {
 	struct usp_intern module_names; // An id is an index into `modules`.
 	USP_VECTOR(struct module) modules;
 	const char *old_program, *new_program; // NULL unless each profile has just one.
+	struct usp_intern processes; // The values of the label `comm`, as they are after renaming.
 };
 
 struct side {
@@ -92,6 +93,16 @@ static const char *renamed(const struct builds *builds, const char *name)
 	bool is_old = builds->old_program && builds->new_program &&
 		      strcmp(name, builds->old_program) == 0;
 	return is_old ? builds->new_program : name;
+}
+
+static void note_processes(struct builds *builds, const struct usp_profile *profile)
+{
+	for (uint32_t id = 0; id < usp_profile_sample_count(profile); id++) {
+		struct usp_profile_sample sample = usp_profile_sample(profile, id);
+		const char *name = usp_profile_label(profile, &sample, "comm");
+		if (name)
+			usp_intern_add_text(&builds->processes, renamed(builds, name));
+	}
 }
 
 // An offset means the same in both profiles only if the file is known to be the same.
@@ -211,6 +222,21 @@ static void rename_root(struct side *side)
 	*root = usp_profile_add_location(copy->to, &location);
 }
 
+// Beside pprof, where the process is a label, folded stacks must not have it as a frame.
+static uint32_t take_process_from_root(struct side *side)
+{
+	struct usp_copy *copy = &side->copy;
+	struct usp_location root =
+		usp_profile_location(copy->to, copy->stack.items[copy->stack.count - 1]);
+	uint32_t id = usp_profile_function(copy->to, root.lines[0].function)->name, index;
+	const char *name = usp_profile_string(copy->to, id);
+	if (root.line_count > 1 ||
+	    !usp_intern_find(&side->builds->processes, name, strlen(name), &index))
+		return 0;
+	copy->stack.count--;
+	return id;
+}
+
 static struct usp_profile *copy_side(const struct builds *builds, const struct usp_profile *from)
 {
 	struct usp_profile *to = usp_profile_create();
@@ -230,8 +256,10 @@ static struct usp_profile *copy_side(const struct builds *builds, const struct u
 		const char *name = usp_profile_label(from, &sample, "comm");
 		process->value = name ? usp_profile_add_string(to, renamed(builds, name)) : 0;
 		usp_copy_stack(&side.copy, &sample);
-		if (!name && sample.depth)
+		if (!name && sample.depth) {
 			rename_root(&side);
+			process->value = take_process_from_root(&side);
+		}
 		usp_copy_add(&side.copy, sample.values);
 	}
 	usp_copy_deinit(&side.copy);
@@ -246,9 +274,12 @@ void usp_match_builds(const struct usp_profile *before, const struct usp_profile
 				 .new_program = only_program(after) };
 	note_modules(&builds, before, IN_BEFORE);
 	note_modules(&builds, after, IN_AFTER);
+	note_processes(&builds, before);
+	note_processes(&builds, after);
 	*before_ret = copy_side(&builds, before);
 	builds.old_program = NULL;
 	*after_ret = copy_side(&builds, after);
+	usp_intern_deinit(&builds.processes);
 	usp_intern_deinit(&builds.module_names);
 	free(builds.modules.items);
 }

@@ -185,6 +185,15 @@ def test_a_function_named_like_the_program_keeps_its_name(box):
     assert set(changes(box, "fib", "fib2", "--fail-above", 0)) == {"main", "fib"}
 
 
+@pytest.mark.parametrize("process", ["job", "other"])
+@pytest.mark.parametrize("pair", [("text", "pprof"), ("pprof", "text")])
+def test_folded_stacks_beside_pprof(box, pair, process):
+    Pprof().add("main;solve", 5000, comm="job").save(box.path / "pprof")
+    (box.path / "text").write_text(f"{process};main;solve 5000\n")
+    assert set(changes(box, *pair, "-o", "x.svg")) == {"main", "solve"}
+    assert (box.path / "x.svg").read_text().count("<title>solve") == 1
+
+
 @pytest.mark.parametrize("stack_count, periods", [(5, [1001001]), (40, range(900000, 1100000))],
                          ids=["clock", "cycles"])
 def test_folded_counts_that_are_periods(box, stack_count, periods):
