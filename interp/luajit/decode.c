@@ -16,6 +16,8 @@ struct decoder {
 	struct usp_luajit_captured_cframe *cframes; // By address.
 	bool *placed; // For each of them.
 	struct usp_buffer name, file;
+	struct usp_luajit_captured_frame last; // Recursion repeats it.
+	const struct usp_code *last_code;
 };
 
 static void decoder_deinit(struct decoder *decoder)
@@ -28,6 +30,10 @@ static void decoder_deinit(struct decoder *decoder)
 
 static void append_utf8(struct usp_buffer *buffer, const char *text, const char *end)
 {
+	const char *ascii = text;
+	while (text < end && (signed char)*text > 0)
+		text++;
+	usp_buffer_append(buffer, ascii, text - ascii);
 	while (*text && text < end)
 		usp_utf8_append(buffer, usp_utf8_next(&text));
 }
@@ -80,11 +86,13 @@ static bool add_frame(struct decoder *decoder, struct usp_luajit_captured_frame 
 	// A C function without a name has only its native frame.
 	if (!frame.name && !frame.chunk_name)
 		return true;
-	const struct usp_code *code = intern(decoder, frame);
-	if (code)
+	if (memcmp(&frame, &decoder->last, sizeof(frame)) != 0)
+		decoder->last_code = intern(decoder, frame);
+	decoder->last = frame;
+	if (decoder->last_code)
 		*usp_vector_add(&decoder->merge->frames) =
-			(struct usp_interp_frame){ code, frame.line, native_index };
-	return code;
+			(struct usp_interp_frame){ decoder->last_code, frame.line, native_index };
+	return decoder->last_code;
 }
 
 // The collector and the compiler start in the innermost run of LuaJIT's own native frames. A C
