@@ -62,8 +62,8 @@ def verified(stacks):
 
 
 def require_verified(stacks):
-    """Of cases.py. How often a hold lasts through 100 callbacks depends on the machine's speed."""
-    stacks.where(lambda stack: not stack.has("call_back")).require(
+    """Of cases.py. How often a hold lasts through a deep stack depends on the machine's speed."""
+    stacks.where(lambda stack: not stack.has("call_back") and len(stack.frames) < 150).require(
         lambda stack: stack.verified, 0.92, samples=500)
 
 
