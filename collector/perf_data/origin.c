@@ -1,5 +1,6 @@
 #include "origin.h"
 
+#include "base/clock.h"
 #include "target/module_file.h"
 
 #include <fcntl.h>
@@ -14,6 +15,7 @@
 #define NAMELESS_ADDR 1
 // `perf inject --jit` gives this to the files that it makes, and `perf record` 0 to those it finds.
 #define MADE_UP_GENERATION 1
+#define MAX_CLOCK_GAP_S 60
 
 void usp_perf_origin_deinit(struct usp_perf_origin *origin)
 {
@@ -22,11 +24,13 @@ void usp_perf_origin_deinit(struct usp_perf_origin *origin)
 }
 
 // For a recording without build ids, as those to a pipe and the compressed ones are.
-static bool was_made_here(const struct usp_perf_header *header)
+static bool was_made_here(const struct usp_perf_origin *origin)
 {
+	const struct usp_perf_header *header = origin->header;
 	struct utsname names;
-	return header->host && header->release && uname(&names) == 0 &&
-	       strcmp(header->host, names.nodename) == 0 &&
+	if (!header->host || !header->release)
+		return origin->is_of_this_boot;
+	return uname(&names) == 0 && strcmp(header->host, names.nodename) == 0 &&
 	       strcmp(header->release, names.release) == 0;
 }
 
@@ -95,11 +99,25 @@ static bool was_replaced_meanwhile(const struct usp_perf_origin *origin,
 	       (status.st_ino != report->inode || has_new_generation(mmap));
 }
 
+// A file that was cut off has lost its host's name. But its times count from the boot, so they fit
+// the date of the file only in the boot that made it; and an inode must fit too.
+static bool shows_this_boot(const struct usp_perf_origin *origin, const struct usp_record *mmap)
+{
+	int64_t boot_s = (int64_t)((usp_clock_ns(CLOCK_REALTIME) - usp_now_ns()) / USP_SECOND);
+	int64_t mapped_s = boot_s + (int64_t)(mmap->time_ns / USP_SECOND);
+	struct stat status;
+	return mmap->time_ns && llabs(origin->created.tv_sec - mapped_s) <= MAX_CLOCK_GAP_S &&
+	       stat(mmap->mmap.report.path, &status) == 0 &&
+	       status.st_ino == mmap->mmap.report.inode;
+}
+
 void usp_perf_origin_identify(struct usp_perf_origin *origin, struct usp_record *mmap)
 {
 	struct usp_mapping_report *report = &mmap->mmap.report;
 	if (report->build_id.size)
 		return;
+	if (!origin->header->host && !origin->is_of_this_boot)
+		origin->is_of_this_boot = shows_this_boot(origin, mmap);
 	const struct usp_build_id *id = usp_perf_header_build_id(origin->header, report->path);
 	if (id && was_replaced_meanwhile(origin, mmap)) {
 		usp_notice(
@@ -110,7 +128,7 @@ void usp_perf_origin_identify(struct usp_perf_origin *origin, struct usp_record 
 	} else if (id) {
 		report->build_id = *id;
 	} else if (strcmp(report->path, VDSO_NAME) == 0) {
-		if (!origin->own_vdso.size && was_made_here(origin->header))
+		if (!origin->own_vdso.size && was_made_here(origin))
 			origin->own_vdso = own_vdso_id(report);
 		report->build_id = origin->own_vdso;
 	} else if (has_changed(origin, mmap)) {
@@ -136,7 +154,7 @@ static bool is_running_kernel(const struct usp_perf_origin *origin)
 {
 	const struct usp_build_id *id = &origin->kernel_id;
 	if (!id->size)
-		return was_made_here(origin->header);
+		return was_made_here(origin);
 	char notes[4096];
 	USP_CLEANUP(usp_closep) int fd = open("/sys/kernel/notes", O_RDONLY | O_CLOEXEC);
 	ssize_t size = fd < 0 ? -1 : read(fd, notes, sizeof(notes));

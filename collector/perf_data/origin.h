@@ -9,6 +9,7 @@ struct usp_perf_origin {
 	const struct usp_perf_header *header;
 	// When the recording's file was made and when it last changed, or 0 if that is unknown.
 	struct timespec created, written;
+	bool is_of_this_boot; // Worked out only if it does not name its host.
 	struct usp_build_id own_vdso;
 	// The recorded kernel: its code, and a symbol that tells where it was loaded.
 	struct usp_build_id kernel_id;

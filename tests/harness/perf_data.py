@@ -1,4 +1,6 @@
 """perf's own reading of a recording, and the means to take one apart or make one up."""
+import mmap
+import os
 import re
 import struct
 from collections import Counter
@@ -74,6 +76,14 @@ class MadeUp:
     def mmap(cls, path, start, size, offset, time, mode=USER):
         body = struct.pack("<IIQQQ", 7, 7, start, size, offset) + path + b"\0"
         return cls.timed(MMAP, body, time, mode)
+
+    @classmethod
+    def mmap2(cls, path, start, time, generation=0, inode_error=0):
+        status = path.stat()
+        body = struct.pack("<IIQQQIIQQII", 7, 7, start, 0x10000, 0, os.major(status.st_dev),
+                           os.minor(status.st_dev), status.st_ino + inode_error, generation,
+                           mmap.PROT_EXEC, 0)
+        return cls.timed(MMAP2, body + bytes(path) + b"\0", time)
 
     @staticmethod
     def sample(chain, time, mode=USER):

@@ -1,11 +1,11 @@
 """`unspool report` on real recordings by perf, against `perf script`."""
 import gzip
 import json
-import mmap
 import os
 import shutil
 import struct
 import subprocess
+import time
 from collections import Counter
 
 import pytest
@@ -176,11 +176,11 @@ def test_timeline(module_box, recordings):
     module_box.run(module_box.unspool, "report", path, "-o", "out.firefox.json")
     threads = json.loads((module_box.path / "out.firefox.json").read_text())["threads"]
     script = module_box.run("perf", "script", "-F", "tid,time", "--ns", "-G", "-fi", path).stdout
-    times = [(tid, float(time[:-1])) for tid, time in map(str.split, script.splitlines())]
+    times = [(tid, float(at[:-1])) for tid, at in map(str.split, script.splitlines())]
     assert len(threads) == 2
     for thread in threads:
         assert thread["samples"]["time"] == pytest.approx(
-            [1000 * (time - times[0][1]) for tid, time in times if tid == thread["tid"]], abs=0.01)
+            [1000 * (at - times[0][1]) for tid, at in times if tid == thread["tid"]], abs=0.01)
 
 
 @pytest.mark.sanitize
@@ -252,13 +252,17 @@ def test_without_build_ids_a_rewritten_binary_is_not_used(box):
     assert not stacks.under("impostor") and str(program) in messages
 
 
+def need_times_of_birth(box):
+    if box.run("stat", "-c", "%W", ".").stdout == "0\n":
+        pytest.skip("this file system keeps no times of birth")
+
+
 def test_a_binary_replaced_during_the_recording_lends_no_names(box):
+    need_times_of_birth(box)
     program = box.cc("views/workloads/phases.c")
     box.cc("views/workloads/phases.c", "-Dleaf=successor", output="next")
     path = perf_record(box, "perf.data", FORMS["slices"], "sh", "-c",
                        "./phases 100; mv -f next phases; ./phases 100")
-    if box.run("stat", "-c", "%W", path).stdout == "0\n":
-        pytest.skip("this file system keeps no times of birth")
     stacks, messages = report(box, path)
     assert f"{program} was replaced during the recording" in messages
     assert 0.2 * stacks.samples < stacks.under("successor").samples < 0.8 * stacks.samples
@@ -328,14 +332,21 @@ def test_files_that_perf_inject_makes_of_jit_code(box):
     leaf, records = names.extents(program)["leaf"].start, [MadeUp.START]
     for number in range(1, 101):
         path, base = shutil.copy(program, box.path / f"jitted-{number}.so"), number << 20
-        status = path.stat()
-        body = struct.pack("<IIQQQIIQQII", 7, 7, base, 0x10000, 0, os.major(status.st_dev),
-                           os.minor(status.st_dev), status.st_ino, 1, mmap.PROT_EXEC, 0)
-        records += [MadeUp.timed(perf.MMAP2, body + bytes(path) + b"\0", number),
+        records += [MadeUp.mmap2(path, base, number, generation=1),
                     MadeUp.sample([base + leaf], number)]
     (box.path / "made.data").write_bytes(b"".join(records))
     done = box.run("prlimit", "--nofile=50:500", box.unspool, "report", "made.data", "-o", "-")
     assert Stacks.parse(done.stdout).under("leaf").samples == 100
+
+
+@pytest.mark.parametrize("age_s, inode_error, is_named", [(0, 0, True), (600, 0, False),
+                                                          (0, 1, False)])
+def test_our_vdso_stands_in_for_a_nameless_host_only_in_its_boot(box, age_s, inode_error, is_named):
+    need_times_of_birth(box)
+    now, vdso = time.monotonic_ns() + age_s * 10 ** 9, 0x7f0000000000
+    data = b"".join([MadeUp.START, MadeUp.mmap2(box.path, 1 << 20, now, inode_error=inode_error),
+                     MadeUp.mmap(b"[vdso]", vdso, 0x2000, 0, now), MadeUp.sample([vdso + 1], now)])
+    assert ("missing for [vdso]" not in report_bytes(box, data)[1]) == is_named
 
 
 def test_lost_samples_are_counted(box):
@@ -366,8 +377,8 @@ def test_memory_does_not_grow_with_the_input(box):
     def peak_kib(rounds):
         child = box.start(box.unspool, "report", "-", "-j", 2, "-o", "out.speedscope.json")
         child.stdin.buffer.write(MadeUp.START)
-        for time in range(1, rounds + 1):
-            child.stdin.buffer.write(MadeUp.sample(range(1, 100), time) * 500
+        for at in range(1, rounds + 1):
+            child.stdin.buffer.write(MadeUp.sample(range(1, 100), at) * 500
                                      + perf.record(perf.FINISHED_ROUND, b""))
         child.stdin.flush()
         with open(f"/proc/{child.pid}/status") as status:
