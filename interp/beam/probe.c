@@ -13,6 +13,8 @@ enum {
 	MAX_BUCKETS = 1 << 18,
 	MAX_CHAIN = 64,
 	STATE_SEARCH_WORDS = 32,
+	// Other tables of functions have thousands of small numbers where a Hash has its name.
+	MIN_IMAGE_ADDR = 1 << 20,
 };
 
 struct probe {
@@ -94,6 +96,7 @@ static bool find_hash(const struct probe *probe, const char *name,
 		// It starts with pointers to the functions that hash and compare.
 		const struct usp_mapping *code = usp_space_find(probe->space, words[i]);
 		if (code && code == usp_space_find(probe->space, words[i + 1]) &&
+		    words[i + HASH_NAME] >= MIN_IMAGE_ADDR &&
 		    words[i + HASH_NAME] < probe->globals->addr &&
 		    usp_memory_read(probe->memory, words[i + HASH_NAME], text, size) &&
 		    memcmp(text, name, size) == 0 && accept(probe, words + i))
