@@ -112,11 +112,18 @@ static uint64_t skip_padding(struct usp_flow_graph *graph, struct usp_text *text
 	return addr;
 }
 
+// `landing` is `addr`, or the end of the padding there. Straight after a call, a mark may be for a
+// second return of setjmp.
+static bool lands_on_function(struct usp_text *text, uint64_t addr, uint64_t landing)
+{
+	return starts_function(text, landing) || has_prologue(text, landing) ||
+	       (landing != addr && usp_has_entry_mark(text, landing));
+}
+
 bool usp_flow_meets_function(struct usp_flow_graph *graph, struct usp_text *text, uint64_t addr)
 {
 	graph->text = NULL;
-	addr = skip_padding(graph, text, addr);
-	return starts_function(text, addr) || has_prologue(text, addr);
+	return lands_on_function(text, addr, skip_padding(graph, text, addr));
 }
 
 // Nothing marks a call that does not return. What follows it then belongs to another function, or
@@ -130,7 +137,7 @@ static void pass_call(struct usp_flow_graph *graph, const struct usp_flow_node *
 	}
 	uint64_t next = call->addr + call->instruction.size;
 	uint64_t landing = skip_padding(graph, graph->text, next);
-	if (starts_function(graph->text, landing) || has_prologue(graph->text, landing))
+	if (lands_on_function(graph->text, next, landing))
 		return;
 	const struct usp_flow_node *other = usp_flow_find(graph, landing);
 	struct usp_value sp = call->state.regs[arch->sp_reg];

@@ -124,9 +124,19 @@ static bool explore_function(struct usp_flow_graph *graph, struct usp_text *text
 	}
 }
 
+// Such a way out would not show that the analysis had run on into the next function.
+static bool leaves_with_unknown_sp(const struct usp_flow_graph *graph)
+{
+	usp_vector_each (node, &graph->nodes) {
+		if (usp_flow_node_leaves(node) && sp_of(graph, node).kind != USP_VALUE_INITIAL)
+			return true;
+	}
+	return false;
+}
+
 struct function {
 	uint64_t start, limit; // Code that is reached outside these may be another function's.
-	bool is_balanced;
+	bool is_balanced, doubts_calls;
 	bool needs_balance; // Nothing else speaks for its start.
 };
 
@@ -137,9 +147,10 @@ static bool rule_at_node(struct usp_flow_graph *graph, const struct function *fu
 	struct usp_state state = node->state;
 	if (after)
 		usp_state_step(&state, arch, &node->instruction);
+	bool knows_sp =
+		function->is_balanced && !(function->doubts_calls && node->state.has_called);
 	// Some generated code pops its arguments, but a frame record is still sound.
-	if (!usp_rule_since_entry(arch, &state, ret) ||
-	    (!function->is_balanced && ret->cfa_reg != arch->fp_reg))
+	if (!usp_rule_since_entry(arch, &state, ret) || (!knows_sp && ret->cfa_reg != arch->fp_reg))
 		return false;
 	if (!function->is_balanced || !graph->budget)
 		ret->frame_size = 0;
@@ -157,6 +168,7 @@ static bool infer_from(struct usp_flow_graph *graph, struct usp_text *text,
 	struct usp_rule rule;
 	bool found = false;
 	function.is_balanced = explore_function(graph, text, function.start);
+	function.doubts_calls = leaves_with_unknown_sp(graph);
 	if (function.needs_balance && !function.is_balanced)
 		return false;
 	usp_vector_each (node, &graph->nodes) {

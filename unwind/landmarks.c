@@ -44,6 +44,13 @@ static const struct pattern fiber_ends[] = {
 	PATTERN(arm64, "\0\0\x80\xd2"), // mov x0, 0
 };
 
+// What branch protection puts at the start of a function.
+static const struct pattern entry_marks[] = {
+	PATTERN(x86_64, "\xf3\x0f\x1e\xfa"), // endbr64
+	PATTERN(arm64, "\x5f\x24\x03\xd5"), // bti c
+	PATTERN(arm64, "\x3f\x23\x03\xd5"), // paciasp
+};
+
 // Each sets the number of clone or clone3.
 static const struct pattern clone_numbers[] = {
 	PATTERN(x86_64, "\xb8\x38\0\0\0"),   PATTERN(x86_64, "\xb8\xb3\x01\0\0"),
@@ -99,6 +106,11 @@ bool usp_is_prologue(const struct usp_arch *arch, uint64_t addr, const uint8_t *
 	return addr % sizeof(*words) == 0 &&
 	       ((words[0] & 0xffc07fff) == 0xa9807bfd ||
 		((words[0] & 0xff8003ff) == 0xd10003ff && (words[1] & 0xffc07fff) == 0xa9007bfd));
+}
+
+bool usp_has_entry_mark(struct usp_text *text, uint64_t addr)
+{
+	return STARTS_AT(text, entry_marks, addr);
 }
 
 bool usp_follows_call(struct usp_text *text, uint64_t addr)

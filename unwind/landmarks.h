@@ -8,6 +8,8 @@ enum { USP_PROLOGUE_SIZE = 8 };
 
 // Whether that many bytes, which lie at `addr`, begin by saving the frame pointer in a new frame.
 bool usp_is_prologue(const struct usp_arch *arch, uint64_t addr, const uint8_t *bytes);
+// Whether an instruction here lets calls through a pointer land.
+bool usp_has_entry_mark(struct usp_text *text, uint64_t addr);
 // Whether a call ends at this address.
 bool usp_follows_call(struct usp_text *text, uint64_t addr);
 // The rule for a frame in a trampoline or at the start of a thread. False for other code.

@@ -6,6 +6,8 @@
 void scratch_across_calls(long rounds);
 #ifdef __x86_64__
 void slot_on_sp(long rounds), slot_on_fp(long rounds), frameless_caller(long rounds);
+void gives_up(long rounds), probes_its_stack(void), calls_without_frame(void (*)(void));
+static void (*volatile unnamed)(void) = probes_its_stack;
 __asm__(".text\n"
 	".intel_syntax noprefix\n"
 	".Lsubroutine:\n"
@@ -77,6 +79,26 @@ __asm__(".text\n"
 	"	dec rdi\n"
 	"	jg 5b\n"
 	"	ret\n"
+
+	// Nothing calls the second by name, and the first ends in a call that does not return.
+	"gives_up:\n"
+	"	sub rsp, 8\n"
+	"	test rdi, rdi\n"
+	"	js 6f\n"
+	"	add rsp, 8\n"
+	"	ret\n"
+	"6:	call abort@PLT\n"
+	"probes_its_stack:\n"
+	"	lea r11, [rsp - 0x2000]\n"
+	"7:	sub rsp, 0x1000\n"
+	"	or qword ptr [rsp], 0\n"
+	"	cmp rsp, r11\n"
+	"	jne 7b\n"
+	"	add rsp, 0x2000\n"
+	"	ret\n"
+	"calls_without_frame:\n"
+	"	call rdi\n"
+	"	ret\n"
 	".set .Ldistance, 5b - .Lsubroutine\n"
 	".att_syntax\n");
 #else
@@ -108,6 +130,8 @@ int main(int argc, char **argv)
 		slot_on_sp(rounds);
 		slot_on_fp(rounds);
 		frameless_caller(rounds);
+		gives_up(rounds);
+		calls_without_frame(unnamed);
 #endif
 	} while (argc > 2 && clock() < atol(argv[2]) * (CLOCKS_PER_SEC / 1000));
 	return 0;
