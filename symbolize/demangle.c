@@ -16,6 +16,7 @@ enum {
 	MAX_TEXT_SIZE = 4096,
 	TIME_LIMIT_MS = 50,
 	MAX_TIMEOUTS = 20,
+	MAX_CONSTRAINT_TRIES = 16,
 };
 
 enum outcome {
@@ -97,7 +98,7 @@ static bool may_spin_silently(const char *name)
 	return strstr(name, "Dp") || strstr(name, "sp") || strstr(name, "sZ") || strstr(name, "sP");
 }
 
-// Under `ulimit -s unlimited`, which batch jobs often set, a thread gets only 2 MiB.
+// The main thread's stack follows `ulimit -s`.
 static bool fits_the_stack(size_t name_size)
 {
 	static _Thread_local void *stack_limit;
@@ -128,13 +129,9 @@ static bool demangle_fortran(const char *name, struct usp_buffer *text)
 	return true;
 }
 
-static bool demangle(struct usp_demangler *demangler, const char *name)
+static bool demangle_by_libiberty(struct usp_demangler *demangler, const char *name)
 {
 	struct usp_buffer *text = &demangler->text;
-	if (!usp_is_mangled(name))
-		return demangle_fortran(name, text);
-	if (!fits_the_stack(demangler->mangled.size))
-		return false;
 	// The callback must not be interrupted inside realloc.
 	usp_buffer_extend(text, MAX_TEXT_SIZE);
 	text->size = 0;
@@ -145,6 +142,37 @@ static bool demangle(struct usp_demangler *demangler, const char *name)
 		outcome = run_with_time_limit(name, text);
 	demangler->timeouts += outcome == OUTCOME_TOO_SLOW;
 	return outcome == OUTCOME_DONE || outcome == OUTCOME_TOO_LONG;
+}
+
+// Since gcc 14 and clang 18 a function's template arguments may end with Q and a requires-clause,
+// which libiberty before 2024 cannot read. Only parameters follow, so the name can be closed there.
+// An extra argument, which must come out last, proves that a Q stands in that place.
+static bool demangle_without_constraint(struct usp_demangler *demangler, const char *name)
+{
+	const char *ending = name[2] == 'N' ? "oEE" : "oE";
+	static const char extra[] = ", unsigned __int128>";
+	struct usp_buffer *text = &demangler->text;
+	const char *at = name;
+	for (int i = 0; i < MAX_CONSTRAINT_TRIES && (at = strchr(at + 1, 'Q')); i++) {
+		USP_CLEANUP(usp_freep)
+		char *closed = usp_format("%.*s%s", (int)(at - name), name, ending);
+		if (!demangle_by_libiberty(demangler, closed) ||
+		    !usp_ends_with(usp_buffer_text(text), extra))
+			continue;
+		text->size -= strlen(extra);
+		usp_buffer_printf(text, text->data[text->size - 1] == '>' ? " >" : ">");
+		return true;
+	}
+	return false;
+}
+
+static bool demangle(struct usp_demangler *demangler, const char *name)
+{
+	if (!usp_is_mangled(name))
+		return demangle_fortran(name, &demangler->text);
+	return fits_the_stack(demangler->mangled.size) &&
+	       (demangle_by_libiberty(demangler, name) ||
+		(name[1] == 'Z' && demangle_without_constraint(demangler, name)));
 }
 
 // The length without ".isra.0", ".part.3.cold" and their like.

@@ -83,6 +83,9 @@ def test_spelling(box):
     long_name = "_ZN" + "9aaaaaaaaa" * 200 + "Ev"
     spellings = {
         "deflate.part.0.cold": "deflate", "sum.constprop.1.isra.0": "sum", "pump.llvm.123": "pump",
+        "_Z3sumIlQ8integralIT_EES0_S0_": "sum<long>",
+        "_ZN6QCarts3sumISt4pairIiiEQ5smallIT_EEEvS3_": "QCarts::sum<std::pair<int, int> >",
+        "_ZZ3sumIlQ5smallIT_EEvvE3fooQ": "_ZZ3sumIlQ5smallIT_EEvvE3fooQ",
         "_ZN4shop5totalEi.cold": "shop::total", "_Zebra": "_Zebra", "_Run": "_Run",
         "main.func1": "main.func1", "init.0": "init.0",
         "_ZThn8_N4shop4CartD1Ev": "non-virtual thunk to shop::Cart::~Cart()",
