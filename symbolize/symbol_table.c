@@ -65,6 +65,8 @@ static uint64_t obscurity(const struct usp_symbol_entry *entry, const char *name
 	rank = rank << 1 | entry->is_local;
 	rank = rank << 1 | (entry->is_obsolete || (version && version[1] != '@'));
 	rank = rank << 1 | usp_starts_with(name, "__GI_"); // glibc's aliases for its own use.
+	// The vDSO's alias "clock_gettime" is also the name of its caller in the C library.
+	rank = rank << 1 | !usp_starts_with(name, "__vdso_");
 	rank = rank << 8 | (uint8_t)strspn(name, "_");
 	rank = rank << 1 | entry->is_weak;
 	rank = rank << 1 | !is_described;

@@ -11,7 +11,7 @@ GO_CASES = {
     "chain": "runtime.goexit runtime.main main.main main.chain main.inlined main.leaf",
     "growth": "runtime.goexit main.grow main.recurse runtime.morestack runtime.newstack",
     "collector": "runtime.goexit runtime.systemstack",
-    "clock": "runtime.goexit main.main main.clock time.Now clock_gettime",
+    "clock": "runtime.goexit main.main main.clock time.Now __vdso_clock_gettime",
     "panics": "runtime.goexit main.panics main.faults runtime.sigpanic main.rescue main.leaf",
     "cgo": "runtime.goexit main.main main.cgo runtime.cgocall runtime.asmcgocall c_work",
     "callback": "runtime.goexit main.callback runtime.asmcgocall c_calls_back crosscall2 "
