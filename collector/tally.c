@@ -1,5 +1,6 @@
 #include "tally.h"
 
+#include "base/hash.h"
 #include "profile/timeline.h"
 
 enum {
@@ -55,6 +56,7 @@ void usp_tally_destroy(struct usp_tally *tally)
 	usp_map_deinit(&tally->function_of_code);
 	usp_map_deinit(&tally->index_of_jit_names);
 	usp_map_deinit(&tally->site_of_place);
+	usp_map_deinit(&tally->name_of_thread);
 	usp_timeline_destroy(tally->timeline);
 	free(tally->sums.items);
 	free(tally->mappings.items);
@@ -161,14 +163,29 @@ static bool passes_rules(const struct usp_tally *tally, uint32_t label_set)
 	return matched || !must_match;
 }
 
+// A sample in which the runtime could not be read belongs with the others of its thread.
+static const char *name_thread(struct usp_tally *tally, const struct usp_sample *sample,
+			       const struct usp_resolved *resolved)
+{
+	uint64_t key = usp_hash_mix((uintptr_t)sample->plan->image, sample->tid);
+	if (resolved->thread_name) {
+		usp_map_put(&tally->name_of_thread, key)->number =
+			add_string(tally, resolved->thread_name);
+		return resolved->thread_name;
+	}
+	const struct usp_map_entry *last = usp_map_find(&tally->name_of_thread, key);
+	return last && (resolved->unverified || !sample->arch)
+		       ? usp_intern_bytes(&tally->strings, last->number)
+		       : sample->thread_name;
+}
+
 static uint32_t add_label_set(struct usp_tally *tally, const struct usp_sample *sample,
 			      const struct usp_resolved *resolved)
 {
 	const struct usp_plan *plan = sample->plan;
 	const char *values[USP_LABEL_SLOT_COUNT] = {
 		[USP_LABEL_COMM] = *plan->comm ? plan->comm : "[unnamed]",
-		[USP_LABEL_THREAD] =
-			resolved->thread_name ? resolved->thread_name : sample->thread_name,
+		[USP_LABEL_THREAD] = name_thread(tally, sample, resolved),
 		[USP_LABEL_INTERPRETER] = resolved->interpreter,
 		[USP_LABEL_STATE] = tally->settings->wall ? activity_names[sample->activity] : NULL,
 		[USP_LABEL_CGROUP] = plan->image->cgroup,

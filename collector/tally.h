@@ -56,6 +56,7 @@ struct usp_tally {
 
 	// Only for adding.
 	struct usp_map mapping_of_module, function_of_code, index_of_jit_names, site_of_place;
+	struct usp_map name_of_thread; // The last that its runtime gave, as a string's id.
 	USP_VECTOR(bool) wanted; // By label set.
 	USP_VECTOR(uint32_t) key;
 };

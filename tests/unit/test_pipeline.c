@@ -73,6 +73,26 @@ static void test_every_sample_is_accounted_for(const struct usp_profile_settings
 	CHECK_EQ(usp_sample_bytes_in_use(), 0);
 }
 
+static void
+test_unverified_sample_keeps_its_threads_name(const struct usp_profile_settings *settings)
+{
+	struct usp_tally *tally;
+	struct usp_sample sample = { .pid = 1,
+				     .tid = 2,
+				     .arch = &usp_arch_x86_64,
+				     .plan = usp_plan_create(1, "python3", NULL) };
+	const struct usp_places none = { 0 };
+	CHECK_OK(usp_tally_create(settings, 1, &tally));
+	usp_tally_add(tally, &sample, &(struct usp_resolved){ .thread_name = "worker" }, &none);
+	usp_tally_add(tally, &sample, &(struct usp_resolved){ .unverified = true }, &none);
+	CHECK_EQ(usp_intern_count(&tally->label_sets), 1);
+	// A thread that has left its interpreter has the kernel's name again.
+	usp_tally_add(tally, &sample, &(struct usp_resolved){ 0 }, &none);
+	CHECK_EQ(usp_intern_count(&tally->label_sets), 2);
+	usp_tally_destroy(tally);
+	usp_plan_unref(sample.plan);
+}
+
 int main(void)
 {
 	struct usp_sample_rule rule = { .key = "pid" };
@@ -86,6 +106,7 @@ int main(void)
 		.rule_count = 1,
 	};
 	test_every_sample_is_accounted_for(&settings, 1);
+	test_unverified_sample_keeps_its_threads_name(&settings);
 	regfree(&rule.pattern);
 	return 0;
 }
