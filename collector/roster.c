@@ -5,6 +5,8 @@
 // A task runs on in the kernel after its exit record, and a system-wide event samples it there.
 #define LINGER_NS (500 * USP_MS)
 
+enum { MAX_LOOK_BACK = 256 };
+
 void usp_roster_init(struct usp_roster *roster)
 {
 	*roster = (struct usp_roster){ 0 };
@@ -63,6 +65,22 @@ struct usp_process *usp_roster_publish(struct usp_roster *roster, struct usp_pla
 		.time_ns = time_ns, .pid = pid, .plan = usp_plan_ref(plan)
 	};
 	return process;
+}
+
+void usp_roster_extend(struct usp_roster *roster, struct usp_plan *plan, uint64_t time_ns)
+{
+	struct usp_roster_queue *updates = &roster->updates;
+	pid_t pid = plan->image->remote.pid;
+	usp_roster_publish(roster, plan, time_ns);
+	size_t last = updates->changes.count - 1;
+	for (size_t i = last; i-- > updates->done && last - i <= MAX_LOOK_BACK;) {
+		struct usp_roster_change *change = &updates->changes.items[i];
+		if (change->pid != pid || !change->plan)
+			continue;
+		usp_plan_unref(change->plan);
+		change->plan = updates->changes.items[--updates->changes.count].plan;
+		return;
+	}
 }
 
 void usp_roster_name_thread(struct usp_roster *roster, pid_t pid, pid_t tid, const char *name,

@@ -47,6 +47,8 @@ void usp_roster_deinit(struct usp_roster *roster);
 // Makes it the process's latest plan, and takes over the reference.
 struct usp_process *usp_roster_publish(struct usp_roster *roster, struct usp_plan *plan,
 				       uint64_t time_ns);
+// The same for a plan that only adds mappings to the latest, and so may stand in for it as well.
+void usp_roster_extend(struct usp_roster *roster, struct usp_plan *plan, uint64_t time_ns);
 // Adds the thread if it is new. Its process must have a plan.
 void usp_roster_name_thread(struct usp_roster *roster, pid_t pid, pid_t tid, const char *name,
 			    uint64_t time_ns);

@@ -1,34 +1,12 @@
-#include "tracker.h"
-
-#include "base/clock.h"
-#include "base/hash.h"
-#include "roster.h"
-
-#include <errno.h>
+#include "tracker_private.h"
 
 #define UNKNOWN_NAME "[unknown]"
-#define MIN_PREPARE_REST_NS (2 * USP_MS)
 
 enum {
 	// Unwind tables are loaded as soon as their file is mapped, so that the very first hold can
 	// use them, until they add up to this. Later ones wait for a worker to need them.
 	EAGER_TABLE_BYTES = 12 << 20,
-	PREPARE_BUDGET = 1 << 16,
-	PREPARE_REST_FACTOR = 10,
-};
-
-struct prepare_request {
-	struct usp_plan *plan;
-	pid_t tid;
-};
-
-struct usp_tracker {
-	bool offline;
-	struct usp_module_cache *modules;
-	struct usp_roster roster;
-	uint64_t eager_table_bytes;
-	USP_VECTOR(struct prepare_request) requests; // Under the roster's lock.
-	struct usp_live live;
+	MIN_MAPPINGS_TO_BATCH = 256,
 };
 
 struct usp_tracker *usp_tracker_create(const struct usp_module_search *search)
@@ -47,20 +25,17 @@ void usp_tracker_destroy(struct usp_tracker *tracker)
 	usp_vector_each (request, &tracker->requests)
 		usp_plan_unref(request->plan);
 	free(tracker->requests.items);
+	usp_space_unref(tracker->growth.space);
+	free(tracker->growth.added.items);
 	usp_roster_deinit(&tracker->roster);
 	usp_module_cache_destroy(tracker->modules);
 	free(tracker);
 }
 
-static struct usp_process *find_process(const struct usp_tracker *tracker, pid_t pid)
+struct usp_process *usp_tracker_start_image(struct usp_tracker *tracker, pid_t pid,
+					    const char *comm, uint64_t time_ns)
 {
-	return usp_map_pointer(&tracker->roster.processes, pid);
-}
-
-static struct usp_process *start_image(struct usp_tracker *tracker, pid_t pid, const char *comm,
-				       uint64_t time_ns)
-{
-	const struct usp_process *old = find_process(tracker, pid);
+	const struct usp_process *old = usp_tracker_process(tracker, pid);
 	USP_CLEANUP(usp_freep) char *cgroup = tracker->offline ? NULL : usp_proc_cgroup(pid);
 	// A short process may be gone already; it most likely stayed where it was born.
 	struct usp_plan *plan =
@@ -72,10 +47,10 @@ static struct usp_process *start_image(struct usp_tracker *tracker, pid_t pid, c
 // For a process whose start was not seen.
 static struct usp_process *need_process(struct usp_tracker *tracker, pid_t pid, uint64_t time_ns)
 {
-	struct usp_process *process = find_process(tracker, pid);
+	struct usp_process *process = usp_tracker_process(tracker, pid);
 	if (process || (!tracker->offline && usp_tracker_scan(tracker, pid, time_ns)))
-		return find_process(tracker, pid);
-	process = start_image(tracker, pid, UNKNOWN_NAME, time_ns);
+		return usp_tracker_process(tracker, pid);
+	process = usp_tracker_start_image(tracker, pid, UNKNOWN_NAME, time_ns);
 	usp_roster_name_thread(&tracker->roster, pid, pid, UNKNOWN_NAME, time_ns);
 	if (!tracker->offline)
 		usp_roster_end_thread(&tracker->roster, pid, time_ns);
@@ -84,12 +59,12 @@ static struct usp_process *need_process(struct usp_tracker *tracker, pid_t pid, 
 
 void usp_tracker_expect(struct usp_tracker *tracker, pid_t pid)
 {
-	start_image(tracker, pid, UNKNOWN_NAME, 0);
+	usp_tracker_start_image(tracker, pid, UNKNOWN_NAME, 0);
 	usp_roster_name_thread(&tracker->roster, pid, pid, UNKNOWN_NAME, 0);
 }
 
-static void adopt(struct usp_tracker *tracker, struct usp_plan *plan,
-		  const struct usp_mapping *mapping)
+void usp_tracker_adopt(struct usp_tracker *tracker, struct usp_plan *plan,
+		       const struct usp_mapping *mapping)
 {
 	struct usp_module *module = mapping->module;
 	uint64_t elf_vaddr, size;
@@ -103,17 +78,59 @@ static void adopt(struct usp_tracker *tracker, struct usp_plan *plan,
 	usp_unwind_load(module);
 }
 
+void usp_tracker_settle(struct usp_tracker *tracker)
+{
+	struct usp_growth *growth = &tracker->growth;
+	if (!growth->space)
+		return;
+	const struct usp_process *process = usp_tracker_process(tracker, growth->pid);
+	if (process && growth->added.count) {
+		struct usp_plan *plan =
+			usp_plan_successor(process->latest, usp_space_ref(growth->space));
+		usp_vector_each (mapping, &growth->added)
+			usp_tracker_adopt(tracker, plan, mapping);
+		usp_roster_extend(&tracker->roster, plan, growth->time_ns);
+	}
+	usp_space_unref(growth->space);
+	growth->space = NULL;
+	growth->added.count = 0;
+}
+
+// False if the mapping needs a plan of its own.
+static bool grow(struct usp_growth *growth, const struct usp_plan *plan,
+		 const struct usp_mapping *mapping, uint64_t time_ns)
+{
+	if (plan->space->count < MIN_MAPPINGS_TO_BATCH ||
+	    !usp_space_has_room(growth->space ? growth->space : plan->space, mapping))
+		return false;
+	if (!growth->space) {
+		growth->space = usp_space_ref(plan->space);
+		growth->pid = plan->image->remote.pid;
+		growth->time_ns = time_ns;
+	}
+	if (usp_space_put(&growth->space, mapping))
+		*usp_vector_add(&growth->added) = *mapping;
+	return true;
+}
+
 static void apply_mmap(struct usp_tracker *tracker, const struct usp_record *record)
 {
+	if (record->pid != tracker->growth.pid || !usp_tracker_process(tracker, record->pid))
+		usp_tracker_settle(tracker);
 	const struct usp_process *process = need_process(tracker, record->pid, record->time_ns);
 	struct usp_mapping_report report = record->mmap.report;
 	report.time_ns = tracker->offline ? 0 : record->time_ns;
 	struct usp_mapping mapping = usp_module_cache_resolve(tracker->modules, &report);
-	struct usp_space *space = usp_space_with(process->latest->space, &mapping);
-	if (!space)
+	if (grow(&tracker->growth, process->latest, &mapping, record->time_ns))
 		return;
+	usp_tracker_settle(tracker);
+	struct usp_space *space = usp_space_ref(process->latest->space);
+	if (!usp_space_put(&space, &mapping)) {
+		usp_space_unref(space);
+		return;
+	}
 	struct usp_plan *plan = usp_plan_successor(process->latest, space);
-	adopt(tracker, plan, &mapping);
+	usp_tracker_adopt(tracker, plan, &mapping);
 	usp_roster_publish(&tracker->roster, plan, record->time_ns);
 }
 
@@ -136,9 +153,9 @@ void usp_tracker_note_exit(struct usp_tracker *tracker, pid_t tid, uint64_t time
 
 static void apply_exec(struct usp_tracker *tracker, const struct usp_record *record)
 {
-	bool was_known = find_process(tracker, record->pid);
+	bool was_known = usp_tracker_process(tracker, record->pid);
 	struct usp_process *process =
-		start_image(tracker, record->pid, record->comm, record->time_ns);
+		usp_tracker_start_image(tracker, record->pid, record->comm, record->time_ns);
 	// Its earlier samples are of a program that can no longer be read.
 	if (!was_known)
 		process->unknown_until_ns = record->time_ns;
@@ -175,6 +192,8 @@ static void explain_false_exit(const struct usp_tracker *tracker, const struct u
 
 void usp_tracker_apply(struct usp_tracker *tracker, const struct usp_record *record)
 {
+	if (record->type != PERF_RECORD_MMAP && record->type != PERF_RECORD_MMAP2)
+		usp_tracker_settle(tracker);
 	switch (record->type) {
 	case PERF_RECORD_MMAP:
 	case PERF_RECORD_MMAP2:
@@ -199,145 +218,11 @@ void usp_tracker_apply(struct usp_tracker *tracker, const struct usp_record *rec
 	}
 }
 
-// Whether every file that `old` maps is still in its place.
-static bool only_grew(const struct usp_space *old, const struct usp_space *space)
-{
-	for (size_t i = 0; i < old->count; i++) {
-		const struct usp_mapping *was = &old->mappings[i];
-		const struct usp_mapping *is = usp_space_find(space, was->start);
-		if (was->module && (!is || is->module != was->module || is->bias != was->bias))
-			return false;
-	}
-	return true;
-}
-
-static void publish_mappings(struct usp_tracker *tracker, const struct usp_process *process,
-			     const struct usp_mapping_report *reports, size_t count,
-			     uint64_t time_ns)
-{
-	struct usp_space *space = usp_space_create();
-	for (size_t i = 0; i < count; i++) {
-		struct usp_mapping mapping =
-			usp_module_cache_resolve(tracker->modules, &reports[i]);
-		struct usp_space *next = usp_space_with(space, &mapping);
-		if (next) {
-			usp_space_unref(space);
-			space = next;
-		}
-	}
-	struct usp_plan *plan = usp_plan_successor(process->latest, space);
-	for (size_t i = 0; i < space->count; i++)
-		adopt(tracker, plan, &space->mappings[i]);
-	usp_roster_publish(&tracker->roster, plan, time_ns);
-}
-
-bool usp_tracker_scan_mappings(struct usp_tracker *tracker, pid_t pid, pid_t tid, uint64_t time_ns)
-{
-	struct usp_proc_stat stat;
-	USP_CLEANUP(usp_buffer_deinit) struct usp_buffer text = { 0 };
-	// Only the leader's start time is the process's; only a living thread shows its stack.
-	struct usp_proc_stat leader;
-	if (!usp_proc_stat(pid, pid, &leader) || !usp_proc_stat(pid, tid, &stat))
-		return false;
-	if (!usp_proc_read(&text, "/proc/%d/task/%d/maps", pid, tid) && errno == EACCES)
-		usp_notice("cannot read the mappings of %s: its stacks have no names; "
-			   "'unspool doctor -p PID' tells why",
-			   leader.comm);
-
-	struct usp_process *process = find_process(tracker, pid);
-	if (!process || (process->start_ticks && (process->start_ticks != leader.start_ticks ||
-						  process->stack_addr != stat.stack_addr)))
-		process = start_image(tracker, pid, leader.comm, time_ns);
-
-	USP_VECTOR(struct usp_mapping_report) reports = { 0 };
-	struct usp_mapping_report report = { .pid = pid, .tid = tid };
-	uint64_t hash = 1;
-	for (char *rest = (char *)usp_buffer_text(&text); usp_proc_next_mapping(&rest, &report);) {
-		// The kernel's legacy page is no code of the process's.
-		if (strcmp(report.path, "[vsyscall]") == 0)
-			continue;
-		*usp_vector_add(&reports) = report;
-		const uint64_t facts[] = {
-			hash,	      report.start,
-			report.end,   report.file_off,
-			report.inode, usp_hash_bytes(report.path, strlen(report.path))
-		};
-		hash = usp_hash_bytes(facts, sizeof(facts));
-	}
-	if (hash != process->mappings_hash)
-		publish_mappings(tracker, process, reports.items, reports.count, time_ns);
-	free(reports.items);
-	usp_tracker_note_thread(tracker, pid, tid, stat.comm, time_ns);
-	process->start_ticks = leader.start_ticks;
-	process->stack_addr = stat.stack_addr;
-	process->mappings_hash = hash;
-	return true;
-}
-
-static void prepare(struct usp_tracker *tracker, const struct usp_plan *plan, pid_t tid,
-		    struct usp_interp *interp)
-{
-	uint64_t start_ns = usp_clock_ns(CLOCK_THREAD_CPUTIME_ID);
-	interp->wants_prepare = false;
-	if (!interp->runtime->prepare)
-		return;
-	usp_live_init(&tracker->live, &plan->image->remote, tid, PREPARE_BUDGET);
-	interp->runtime->prepare(interp->state, plan->space, &tracker->live.memory);
-	uint64_t rest_ns = (usp_clock_ns(CLOCK_THREAD_CPUTIME_ID) - start_ns) * PREPARE_REST_FACTOR;
-	interp->next_prepare_ns = usp_now_ns() + USP_MAX(rest_ns, MIN_PREPARE_REST_NS);
-}
-
-bool usp_tracker_scan(struct usp_tracker *tracker, pid_t pid, uint64_t time_ns)
-{
-	USP_CLEANUP(usp_ids_deinit) struct usp_ids tids = { 0 };
-	USP_CLEANUP(usp_map_deinit) struct usp_map living = { 0 };
-	struct usp_proc_stat stat;
-	pid_t witness = 0;
-	usp_proc_threads(pid, &tids);
-	usp_vector_each (tid, &tids) {
-		if (!usp_proc_stat(pid, *tid, &stat) || usp_proc_is_dead(&stat))
-			continue;
-		if (!witness && !usp_tracker_scan_mappings(tracker, pid, *tid, time_ns))
-			continue;
-		witness = witness ? witness : *tid;
-		usp_tracker_note_thread(tracker, pid, *tid, stat.comm, time_ns);
-		usp_map_put(&living, *tid);
-	}
-	usp_roster_end_threads(&tracker->roster, pid, &living, time_ns);
-	if (!witness)
-		return false;
-	const struct usp_plan *plan = find_process(tracker, pid)->latest;
-	for (size_t i = 0; i < plan->interps.count; i++)
-		if (!plan->interps.items[i]->next_prepare_ns)
-			prepare(tracker, plan, witness, plan->interps.items[i]);
-	return true;
-}
-
 void usp_tracker_list(const struct usp_tracker *tracker, struct usp_ids *pids)
 {
 	usp_map_each (entry, &tracker->roster.processes)
 		if (((const struct usp_process *)entry->pointer)->thread_count)
 			*usp_vector_add(pids) = (pid_t)entry->key;
-}
-
-void usp_tracker_recover(struct usp_tracker *tracker, uint64_t since_ns)
-{
-	USP_CLEANUP(usp_ids_deinit) struct usp_ids pids = { 0 };
-	// Those that have just ended too: an exit may have got through where an exec did not.
-	usp_map_each (entry, &tracker->roster.processes)
-		*usp_vector_add(&pids) = (pid_t)entry->key;
-	usp_vector_each (pid, &pids) {
-		struct usp_process *process = find_process(tracker, *pid);
-		struct usp_plan *old = usp_plan_ref(process->latest);
-		uint64_t now_ns = usp_now_ns();
-		if (!usp_tracker_scan(tracker, *pid, now_ns) ||
-		    !only_grew(old->space, process->latest->space)) {
-			if (process->unknown_until_ns < since_ns)
-				process->unknown_from_ns = since_ns;
-			process->unknown_until_ns = now_ns;
-		}
-		usp_plan_unref(old);
-	}
 }
 
 void usp_tracker_advance(struct usp_tracker *tracker, uint64_t time_ns)
@@ -347,6 +232,7 @@ void usp_tracker_advance(struct usp_tracker *tracker, uint64_t time_ns)
 
 void usp_tracker_attribute(struct usp_tracker *tracker, struct usp_sample *sample)
 {
+	usp_tracker_settle(tracker);
 	usp_tracker_advance(tracker, sample->time_ns);
 	const struct usp_process *process = need_process(tracker, sample->pid, sample->time_ns);
 	struct usp_plan *plan = process->trailing ? process->trailing : process->latest;
@@ -369,7 +255,7 @@ void usp_tracker_attribute_now(const struct usp_tracker *tracker, struct usp_sam
 
 struct usp_sample *usp_tracker_blank_sample(struct usp_tracker *tracker, pid_t pid, pid_t tid)
 {
-	const struct usp_process *process = find_process(tracker, pid);
+	const struct usp_process *process = usp_tracker_process(tracker, pid);
 	if (!process)
 		return NULL;
 	struct usp_sample *sample = usp_sample_create(
@@ -381,57 +267,10 @@ struct usp_sample *usp_tracker_blank_sample(struct usp_tracker *tracker, pid_t p
 struct usp_plan *usp_tracker_latest(struct usp_tracker *tracker, pid_t pid)
 {
 	pthread_mutex_lock(&tracker->roster.lock);
-	const struct usp_process *process = find_process(tracker, pid);
+	const struct usp_process *process = usp_tracker_process(tracker, pid);
 	struct usp_plan *plan = process ? usp_plan_ref(process->latest) : NULL;
 	pthread_mutex_unlock(&tracker->roster.lock);
 	return plan;
-}
-
-void usp_tracker_request_prepare(struct usp_tracker *tracker, struct usp_plan *plan, pid_t tid)
-{
-	pthread_mutex_lock(&tracker->roster.lock);
-	*usp_vector_add(&tracker->requests) = (struct prepare_request){ usp_plan_ref(plan), tid };
-	pthread_mutex_unlock(&tracker->roster.lock);
-}
-
-// Returns when the request can be finished, or UINT64_MAX if it has been.
-static uint64_t serve(struct usp_tracker *tracker, const struct prepare_request *request,
-		      bool at_once)
-{
-	const struct usp_process *process = find_process(tracker, request->plan->image->remote.pid);
-	if (!process || process->latest->image != request->plan->image)
-		return UINT64_MAX;
-	const struct usp_plan *plan = process->latest;
-	uint64_t due_ns = UINT64_MAX;
-	for (size_t i = 0; i < plan->interps.count; i++) {
-		struct usp_interp *interp = plan->interps.items[i];
-		if (!interp->wants_prepare)
-			continue;
-		if (at_once || interp->next_prepare_ns <= usp_now_ns())
-			prepare(tracker, plan, request->tid, interp);
-		else
-			due_ns = USP_MIN(due_ns, interp->next_prepare_ns);
-	}
-	return due_ns;
-}
-
-uint64_t usp_tracker_prepare(struct usp_tracker *tracker, bool at_once)
-{
-	pthread_mutex_lock(&tracker->roster.lock);
-	__typeof__(tracker->requests) requests = tracker->requests;
-	memset(&tracker->requests, 0, sizeof(tracker->requests));
-	pthread_mutex_unlock(&tracker->roster.lock);
-
-	uint64_t next_ns = UINT64_MAX;
-	usp_vector_each (request, &requests) {
-		uint64_t due_ns = serve(tracker, request, at_once);
-		if (due_ns != UINT64_MAX)
-			usp_tracker_request_prepare(tracker, request->plan, request->tid);
-		next_ns = USP_MIN(next_ns, due_ns);
-		usp_plan_unref(request->plan);
-	}
-	free(requests.items);
-	return next_ns;
 }
 
 void usp_tracker_trim(struct usp_tracker *tracker)

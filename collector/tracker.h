@@ -13,6 +13,9 @@ void usp_tracker_destroy(struct usp_tracker *tracker);
 
 // Takes mmap, comm, fork and exit records in time order, and ignores all others.
 void usp_tracker_apply(struct usp_tracker *tracker, const struct usp_record *record);
+// Publishes the last of those records. Until then, only usp_tracker_advance, _attribute and _trim
+// may be called.
+void usp_tracker_settle(struct usp_tracker *tracker);
 // Reads a process and its threads from /proc, as the truth from `time_ns` on. False, with the
 // process noted as ended, if it is gone.
 bool usp_tracker_scan(struct usp_tracker *tracker, pid_t pid, uint64_t time_ns);

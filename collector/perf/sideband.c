@@ -77,6 +77,7 @@ void usp_sideband_drain(struct usp_sideband *sideband, struct usp_perf_events *e
 							.tid = record.tid,
 							.kind = USP_HAPPENED_EXIT };
 	}
+	usp_tracker_settle(tracker);
 	if (gap_ns != UINT64_MAX) {
 		usp_notice(
 			"the kernel dropped records of mappings and forks, so the maps were read "

@@ -1,4 +1,5 @@
-// The executable mappings of a process at one moment. Immutable, and usable from any thread.
+// The executable mappings of a process at one moment. Once shared, immutable and usable from any
+// thread.
 #pragma once
 
 #include "target/module.h"
@@ -13,13 +14,16 @@ struct usp_mapping {
 
 struct usp_space {
 	atomic_uint refs;
-	size_t count;
+	size_t count, capacity;
 	struct usp_mapping mappings[]; // Sorted and disjoint. Each holds a reference to its module.
 };
 
 struct usp_space *usp_space_create(void);
 struct usp_space *usp_space_ref(struct usp_space *space);
 void usp_space_unref(struct usp_space *space);
-// A new snapshot in which `mapping` covers whatever lay there, or NULL if that changes nothing.
-struct usp_space *usp_space_with(const struct usp_space *space, const struct usp_mapping *mapping);
+// Makes `mapping` cover whatever lay there. A snapshot that others refer to is first replaced by a
+// copy. False if nothing would change.
+bool usp_space_put(struct usp_space **space, const struct usp_mapping *mapping);
+// Whether `mapping` would change the meaning of no address that has one.
+bool usp_space_has_room(const struct usp_space *space, const struct usp_mapping *mapping);
 const struct usp_mapping *usp_space_find(const struct usp_space *space, uint64_t target_addr);

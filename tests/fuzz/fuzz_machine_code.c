@@ -18,10 +18,8 @@ static void walk_jit(const struct usp_arch *arch, const uint8_t *data, size_t si
 	static struct usp_unwinder *unwinder;
 	static struct usp_space *space;
 	if (!unwinder) {
-		struct usp_space *empty = usp_space_create();
-		space = usp_space_with(empty,
-				       &(struct usp_mapping){ .start = 1, .end = 2 * START });
-		usp_space_unref(empty);
+		space = usp_space_create();
+		usp_space_put(&space, &(struct usp_mapping){ .start = 1, .end = 2 * START });
 		unwinder = usp_unwinder_create();
 	}
 	struct fuzz_memory memory = fuzz_memory_of(data, size);

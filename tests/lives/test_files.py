@@ -34,8 +34,9 @@ def require_only_alpha(stacks, *callers):
     assert not stacks.under("omega_work")
 
 
-def test_another_library_at_the_same_address(twins):
-    recording = twins.record("./lives", "swap-libraries", "./alpha.so", "./omega.so")
+@pytest.mark.parametrize("story", ["swap-libraries", "swap-in-a-crowd"])
+def test_another_library_at_the_same_address(twins, story):
+    recording = twins.record("./lives", story, "./alpha.so", "./omega.so")
     addresses = recording.stdout.split()
     assert set(addresses[::2]) & set(addresses[1::2])
     require_no_mixup(recording.stacks)

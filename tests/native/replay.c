@@ -14,8 +14,8 @@ static struct usp_space *map_program(const char *path)
 		code++;
 	struct usp_mapping mapping = { code->elf_vaddr, code->elf_vaddr + code->memory_size,
 				       code->file_off, 0, module };
-	struct usp_space *empty = usp_space_create(), *space = usp_space_with(empty, &mapping);
-	usp_space_unref(empty);
+	struct usp_space *space = usp_space_create();
+	usp_space_put(&space, &mapping);
 	usp_module_unref(module);
 	return space;
 }

@@ -16,11 +16,7 @@ static void read_mappings(struct tracee *tracee)
 	CHECK(usp_proc_read(&maps, "/proc/%d/maps", tracee->pid));
 	for (char *text = (char *)usp_buffer_text(&maps); usp_proc_next_mapping(&text, &report);) {
 		struct usp_mapping mapping = usp_module_cache_resolve(tracee->modules, &report);
-		struct usp_space *newer = usp_space_with(tracee->space, &mapping);
-		if (newer) {
-			usp_space_unref(tracee->space);
-			tracee->space = newer;
-		}
+		usp_space_put(&tracee->space, &mapping);
 	}
 	usp_buffer_deinit(&maps);
 }

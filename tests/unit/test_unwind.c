@@ -82,9 +82,8 @@ static struct usp_walk walk_jit(const struct usp_arch *arch, const uint64_t *sta
 {
 	static struct usp_frame frames[8];
 	struct usp_walk walk = { .frames = frames, .capacity = USP_COUNT(frames) };
-	struct usp_space *empty = usp_space_create();
-	struct usp_space *space =
-		usp_space_with(empty, &(struct usp_mapping){ .start = CODE, .end = 2 * CODE });
+	struct usp_space *space = usp_space_create();
+	usp_space_put(&space, &(struct usp_mapping){ .start = CODE, .end = 2 * CODE });
 	struct usp_memory memory = { .slice_addr = STACK,
 				     .slice = (const uint8_t *)stack,
 				     .slice_size = count * sizeof(*stack) };
@@ -97,7 +96,6 @@ static struct usp_walk walk_jit(const struct usp_arch *arch, const uint64_t *sta
 		   &regs, &walk);
 	usp_unwinder_destroy(unwinder);
 	usp_space_unref(space);
-	usp_space_unref(empty);
 	return walk;
 }
 

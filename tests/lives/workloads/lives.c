@@ -23,6 +23,7 @@ enum {
 	CROWD = 2000,
 	CROWD_PER_WORKER = 100,
 	FLOOD_MAPPINGS = 20000,
+	SCATTERED_MAPPINGS = 1000,
 	STACK_SIZE = 128 << 10,
 };
 
@@ -206,6 +207,17 @@ static void swap_libraries(void)
 	}
 }
 
+// As a JIT that compiles each function into a page of its own.
+static void swap_in_a_crowd(void)
+{
+	for (int i = 0; i < SCATTERED_MAPPINGS; i++) {
+		char *pages = mmap(NULL, 2L * getpagesize(), PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS,
+				   -1, 0);
+		mprotect(pages, getpagesize(), PROT_EXEC);
+	}
+	swap_libraries();
+}
+
 static void hold_library(void)
 {
 	void *library = dlopen(files[0], RTLD_NOW);
@@ -245,6 +257,7 @@ int main(int argc, char **argv)
 		{ "daemonize", daemonize },
 		{ "crowd", crowd },
 		{ "swap-libraries", swap_libraries },
+		{ "swap-in-a-crowd", swap_in_a_crowd },
 		{ "hold-library", hold_library },
 		{ "flood", flood },
 	};
