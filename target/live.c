@@ -200,7 +200,11 @@ static void load_blocks(struct usp_live *live, uint64_t first_addr, size_t count
 {
 	size_t slot = slot_of(first_addr);
 	struct usp_piece piece = { first_addr, live->blocks[slot], count * USP_LIVE_BLOCK_SIZE };
+	if (count > 1 && first_addr == live->unreadable_addr)
+		return;
 	size_t loaded = fetch(live, &piece, 1) / USP_LIVE_BLOCK_SIZE;
+	if (count > 1 && !loaded)
+		live->unreadable_addr = first_addr;
 	for (size_t i = 0; i < loaded; i++) {
 		live->block_addrs[slot + i] = first_addr + i * USP_LIVE_BLOCK_SIZE;
 		live->cached |= UINT64_C(1) << (slot + i);
@@ -289,7 +293,7 @@ void usp_live_init(struct usp_live *live, struct usp_remote *remote, pid_t tid, 
 	live->remote = remote;
 	live->tid = tid;
 	live->budget = budget;
-	live->cached = 0;
+	live->cached = live->unreadable_addr = 0;
 	live->has_read = false;
 	live->last_trail = NULL;
 	live->trail.count = live->batch_count = live->batch_used = live->batch_fetched = 0;

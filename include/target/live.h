@@ -42,6 +42,7 @@ struct usp_live {
 	pid_t tid;
 	long budget; // System calls and pages left, so that no target can make a visit long.
 	uint64_t cached; // A bit for each block.
+	uint64_t unreadable_addr; // The start of the last run of blocks that gave none.
 	struct usp_live_trail *last_trail, trail;
 	// What comes in one system call with the first read, and is then at hand.
 	bool has_read;

@@ -121,8 +121,27 @@ static void test_a_place_that_is_gone_spoils_no_other(void)
 	scene_destroy(scene);
 }
 
+static void test_reading_ahead_into_a_hole_is_tried_once(void)
+{
+	// Pages are larger than a group of blocks on some hosts, and then no group has a hole.
+	enum { PAGE = 4096, GROUP = 16 << 10, BLOCKS = (GROUP - PAGE) / USP_LIVE_BLOCK_SIZE };
+	struct scene *scene = scene_create();
+	uint8_t *group = place(scene, 1) - (uintptr_t)place(scene, 1) % GROUP, value;
+	if (getpagesize() == PAGE)
+		CHECK_EQ(munmap(group, PAGE), 0);
+	begin_visit(scene);
+	long budget = scene->live.budget;
+	for (size_t i = 0; i < BLOCKS; i++)
+		CHECK(usp_memory_read(&scene->live.memory,
+				      (uintptr_t)group + GROUP - 1 - i * USP_LIVE_BLOCK_SIZE,
+				      &value, 1));
+	CHECK(budget - scene->live.budget <= BLOCKS + 1 + GROUP / PAGE);
+	scene_destroy(scene);
+}
+
 int main(void)
 {
+	test_reading_ahead_into_a_hole_is_tried_once();
 	test_no_value_outlasts_its_visit();
 	test_what_each_visit_reads_comes_at_once();
 	test_an_expectation_alone_reads_nothing();
