@@ -17,6 +17,7 @@ void usp_totals_add(struct usp_totals *totals, const struct usp_totals *more)
 	totals->samples += more->samples;
 	totals->filtered += more->filtered;
 	totals->unverified += more->unverified;
+	totals->refused += more->refused;
 	totals->running_weight += more->running_weight;
 	for (size_t i = 0; i < USP_LOSS_COUNT; i++)
 		totals->lost[i] += more->lost[i];
@@ -307,6 +308,8 @@ static void count_sample(struct usp_totals *totals, const struct usp_sample *sam
 	totals->by_stop[resolved->stop] += sample->count;
 	if (resolved->unverified)
 		totals->unverified += sample->count;
+	if (resolved->unverified && sample->plan->image->remote.refusal)
+		totals->refused += sample->count;
 }
 
 void usp_tally_add(struct usp_tally *tally, const struct usp_sample *sample,

@@ -14,6 +14,7 @@ struct usp_totals {
 	uint64_t samples, filtered, lost[USP_LOSS_COUNT];
 	// Of `samples`:
 	uint64_t unverified, by_stop[USP_STOP_COUNT];
+	uint64_t refused; // Unverified because the target's memory may not be read.
 	uint64_t running_weight;
 };
 

@@ -78,6 +78,14 @@ def test_without_the_slice_hint_no_wrong_stack_is_verified(box):
         assert "try --hold=ptrace" in recording.stderr
 
 
+def test_target_that_hides_its_memory_is_not_blamed_on_the_hold(box):
+    script = "import ctypes; ctypes.CDLL(None).prctl(4, 0); sum(range(50_000_000))"  # Not dumpable.
+    recording = box.record(PYTHON, "-c", script)
+    recording.stacks.require(lambda stack: stack.whole and not stack.verified, 0.5)
+    assert "cannot read the memory of python3" in recording.stderr
+    assert "--hold=ptrace" not in recording.stderr
+
+
 def test_on_cpus_where_no_reader_may_run(box, deny):
     outside = (deny, "refuse", "sched_setaffinity")
     recording = chains.record(box, seconds=0.4, via=outside)
