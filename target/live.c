@@ -253,7 +253,11 @@ static size_t live_read(struct usp_memory *memory, uint64_t addr, void *buffer, 
 		if (!block)
 			break;
 		size_t part = USP_MIN(size - done, USP_LIVE_BLOCK_SIZE - offset);
-		memcpy((uint8_t *)buffer + done, block + offset, part);
+		// A deep walk reads words by the thousand, and gcc's general copy is slow to start.
+		if (part == sizeof(uint64_t))
+			memcpy((uint8_t *)buffer + done, block + offset, sizeof(uint64_t));
+		else
+			memcpy((uint8_t *)buffer + done, block + offset, part);
 		done += part;
 	}
 	return done;

@@ -78,8 +78,11 @@ static const uint8_t *fetched_frame(struct walker *walker, uint64_t addr)
 	const struct usp_piece *window = &walker->window;
 	if (window->size && addr - window->addr <= window->size - walker->frame_size)
 		return (const uint8_t *)window->buffer + (addr - window->addr);
-	for (size_t i = 0; i < walker->hinted.count; i++) {
-		size_t hint = (walker->next_hint + i) % walker->hinted.count;
+	// The hints are of the innermost frames. To search them for each deeper one is in vain.
+	size_t count = walker->steps <= CHAIN_HINTS ? walker->hinted.count : 0;
+	for (size_t i = 0, hint = walker->next_hint; i < count; i++, hint++) {
+		if (hint == count)
+			hint = 0;
 		if (walker->hinted.pieces[hint].addr == addr) {
 			walker->next_hint = hint + 1;
 			return walker->hinted.pieces[hint].buffer;
