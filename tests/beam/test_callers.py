@@ -77,4 +77,5 @@ def test_the_compiler(erlang, perf, graph):
     stacks = stacks.where(lambda stack: len(erlang_names(stack)) > 1)
     graph.require_possible(stacks, 0.992, samples=700)
     # Stale words lie only in the innermost frame, so that is the pair that the code must decide.
-    stacks.require(lambda stack: graph.verdicts(stack)[-1] is not None, 0.5)
+    compiling = stacks.where(lambda stack: not stack.has("erts_internal:prepare_loading/2"))
+    compiling.require(lambda stack: graph.verdicts(stack)[-1] is not None, 0.5)

@@ -97,7 +97,7 @@ def test_label_is_the_registered_name_or_the_initial_call(run, label, cases):
 
 
 def test_alternating_chains(erlang, perf):
-    beam.check_chains(erlang.record("chains", 1300, perf=perf).stacks, erlang.box.verified_floor)
+    beam.check_chains(erlang.record("chains", 1800, perf=perf).stacks, erlang.box.verified_floor)
 
 
 def test_old_and_new_code_keep_their_names(erlang):

@@ -45,10 +45,11 @@ def test_shares_of_three_callers(box):
 ], ids=lambda algorithms: algorithms[-1])
 def test_openssl_assembly(box, algorithms):
     box.need("openssl")
-    # SHA-512 keeps its old sp below the new one, where only a hold can read it.
-    seconds = 3 if "sha512" in algorithms else 1
+    # SHA-512 keeps its old sp below the new one, where only a hold can read it, and on a slow
+    # machine more holds fail at a high rate.
+    seconds, rate = (3, 999) if "sha512" in algorithms else (1, 2999)
     stacks = box.record("openssl", "speed", "-seconds", seconds, *algorithms,
-                        flags=("-F", 2999)).stacks
+                        flags=("-F", rate)).stacks
     stacks.require(is_whole, 0.98, 200)
 
 

@@ -60,7 +60,9 @@ def burning(stacks):
     return stacks.where(lambda stack: stack.names[-1] == "burn")
 
 
-@pytest.mark.parametrize("scene", NAMES)
+@pytest.mark.parametrize("scene", [
+    pytest.param(scene, marks=[pytest.mark.long_hold] * (len(names) > 100))
+    for scene, names in NAMES.items()])
 def test_names(exact, scene):
     tail = (*NAMES[scene], "Object#work", "Native.burn")
     burning(exact).under(tail[-3]).require(

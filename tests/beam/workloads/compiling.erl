@@ -3,8 +3,10 @@
 -export([main/1, calls/1]).
 
 main([Milliseconds | Files]) ->
-    work:for_cpu_ms(list_to_integer(Milliseconds),
-                    fun() -> [{ok, _, _} = compile:file(File, [binary]) || File <- Files] end).
+    Compile = fun() -> [{ok, _, _} = compile:file(File, [binary]) || File <- Files] end,
+    %% Loads the compiler, which on a slow machine would take most of the time.
+    Compile(),
+    work:for_cpu_ms(list_to_integer(Milliseconds), Compile).
 
 %% Prints "CALLER body|tail CALLEE", separated by tabs. The callee of a fun or an apply is "any".
 calls(Modules) ->

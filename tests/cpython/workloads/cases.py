@@ -131,7 +131,8 @@ def recurse(depth):
 
 
 def case_recursion():
-    recurse(800)
+    for _ in range(3):  # A slow machine holds few of these samples long enough.
+        recurse(800)
 
 
 def case_subinterpreter():

@@ -129,8 +129,8 @@ play { anonymous.nameless }
 play { Shop.long }
 play { sorted }
 play { outer }
-2.times { play { deep(1000) } }
-2.times { play { deep_in_c(200) } }
+4.times { play { deep(1000) } }
+4.times { play { deep_in_c(200) } }
 2.times { play { collect } }
 GC.stress = true # Each allocation collects.
 2.times { play { allocate } }
