@@ -64,7 +64,7 @@ class Stacks(Counter):
         """Asserts that a share of the samples passes the test, and shows the others if not."""
         assert self.samples >= samples, f"only {self.samples} samples:\n{self.show()}"
         share = self.share(test)
-        print(f"{share:.2%} of {self.samples} samples; {at_least:.2%} of {samples} or more required")
+        print(f"{share:.2%} of {self.samples} samples; {at_least:.2%} of {samples}+ required")
         others = self.where(lambda stack: not test(stack))
         assert share >= at_least, f"{share:.2%} of {self.samples}; the others:\n{others.show()}"
 
