@@ -124,7 +124,13 @@ static uint32_t export_site(struct exporter *exporter, const struct usp_site *si
 		break;
 	case USP_PLACE_KERNEL:
 		name = usp_symbolize_kernel(exporter->symbolizer, site->addr);
-		add_name(exporter, name ? name : "[kernel]", USP_LANGUAGE_KERNEL);
+		add_name(exporter, name ? name : USP_KERNEL, USP_LANGUAGE_KERNEL);
+		break;
+	case USP_PLACE_IN_KERNEL:
+		add_name(exporter, USP_KERNEL, USP_LANGUAGE_MARKER);
+		break;
+	case USP_PLACE_UNSAMPLED:
+		add_name(exporter, USP_UNSAMPLED, USP_LANGUAGE_MARKER);
 		break;
 	default:
 		add_name(exporter, "[unknown]", USP_LANGUAGE_NATIVE);
@@ -250,7 +256,8 @@ static void export_header(struct exporter *exporter)
 	profile->duration_ns = (int64_t)(tally->end_ns - tally->start_ns);
 	profile->counts = (struct usp_profile_counts){
 		.lost = usp_totals_lost(&tally->totals),
-		.truncated = tally->totals.samples - tally->totals.by_stop[USP_STOP_ROOT],
+		.truncated = tally->totals.samples - tally->totals.unsampled -
+			     tally->totals.by_stop[USP_STOP_ROOT],
 		.unverified = tally->totals.unverified,
 	};
 }

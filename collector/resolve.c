@@ -177,9 +177,26 @@ static void reset_merge(struct usp_resolver *resolver)
 	memset(resolver->run_ends, 0, sizeof(resolver->run_ends));
 }
 
-// False if the thread may have interpreted frames that cannot be told.
-static bool decode_runtimes(struct usp_resolver *resolver, const struct usp_sample *sample,
-			    struct usp_resolved *resolved)
+static enum usp_doubt why_unheld(const struct usp_sample *sample)
+{
+	return sample->doubt ? sample->doubt : USP_DOUBT_RAN_ON;
+}
+
+static enum usp_doubt why_uncaptured(const struct usp_sample *sample,
+				     const struct usp_interp_capture *capture)
+{
+	if (sample->plan->image->remote.refusal)
+		return USP_DOUBT_REFUSED;
+	if (!sample->held)
+		return why_unheld(sample);
+	return !capture || sample->walk.stop == USP_STOP_DEFERRED ? USP_DOUBT_NOT_READY
+								  : USP_DOUBT_INCONSISTENT;
+}
+
+// Gives a doubt if the thread may have interpreted frames that cannot be told.
+static enum usp_doubt decode_runtimes(struct usp_resolver *resolver,
+				      const struct usp_sample *sample,
+				      struct usp_resolved *resolved)
 {
 	const struct usp_interps *interps = &sample->plan->interps;
 	struct usp_merge *merge = &resolver->merge;
@@ -194,17 +211,17 @@ static bool decode_runtimes(struct usp_resolver *resolver, const struct usp_samp
 		    (capture->result == USP_CAPTURE_NONE &&
 		     sample->walk.count != resolver->walk.count)) {
 			if (sample->arch && usp_interp_may_run(interp, &resolver->walk))
-				return false;
+				return why_uncaptured(sample, capture);
 		} else if (capture->result == USP_CAPTURE_FRAMES &&
 			   !interp->runtime->decode(interp->state, capture->bytes.next,
 						    usp_cursor_left(&capture->bytes), merge)) {
-			return false;
+			return USP_DOUBT_INCONSISTENT;
 		}
 		if (!before && merge->frames.count)
 			resolved->interpreter = interp->runtime->describe(interp->facts);
 		resolver->run_ends[i] = merge->frames.count;
 	}
-	return true;
+	return USP_DOUBT_NONE;
 }
 
 static void add_native(struct usp_places *places, const struct usp_frame *frame)
@@ -255,22 +272,28 @@ struct usp_resolved usp_resolve(struct usp_resolver *resolver, const struct usp_
 {
 	struct usp_resolved resolved = { .first_place = places->count };
 	const struct usp_merge *merge = &resolver->merge;
+	if (sample->gap) {
+		*usp_vector_add(places) = (struct usp_place){ .kind = USP_PLACE_UNSAMPLED };
+		resolved.depth = 1;
+		return resolved;
+	}
 	if (sample->arch && !sample->is_32_bit)
 		finish_walk(resolver, sample);
 	else
 		take_chain(&resolver->walk, sample);
 	reset_merge(resolver);
-	if (!decode_runtimes(resolver, sample, &resolved)) {
+	resolved.doubt = decode_runtimes(resolver, sample, &resolved);
+	if (resolved.doubt)
 		reset_merge(resolver);
-		resolved.unverified = true;
-	}
-	if (!sample->held && !resolver->offline && resolver->walk.stop == USP_STOP_NO_MEMORY)
-		resolved.unverified = true;
+	else if (!sample->held && !resolver->offline && resolver->walk.stop == USP_STOP_NO_MEMORY)
+		resolved.doubt = why_uncaptured(sample, NULL);
 	if (sample->plan->image->remote.refusal)
 		usp_notice("cannot read the memory of %s, so interpreted frames and the far end of "
 			   "deep stacks are missing; 'unspool doctor -p PID' tells why",
 			   sample->plan->comm);
 
+	if (sample->in_kernel)
+		*usp_vector_add(places) = (struct usp_place){ .kind = USP_PLACE_IN_KERNEL };
 	add_kernel(places, sample->kernel_chain);
 	interleave(resolver, sample->plan->interps.count, places);
 	resolved.depth = places->count - resolved.first_place;

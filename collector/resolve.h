@@ -10,6 +10,8 @@ enum usp_place_kind {
 	USP_PLACE_UNMAPPED,
 	USP_PLACE_KERNEL,
 	USP_PLACE_INTERPRETED,
+	USP_PLACE_IN_KERNEL, // Somewhere: its frames may not be seen.
+	USP_PLACE_UNSAMPLED,
 };
 
 // Points into the sample's plan.
@@ -31,7 +33,7 @@ struct usp_places {
 struct usp_resolved {
 	size_t first_place, depth; // Leaf first.
 	enum usp_stop stop; // Anything but USP_STOP_ROOT is truncated.
-	bool unverified;
+	enum usp_doubt doubt; // Anything but USP_DOUBT_NONE is unverified.
 	const char *interpreter, *thread_name, *label_key, *label_value; // Or NULL.
 };
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/cursor.h"
+#include "collector/totals.h"
 #include "plan.h"
 
 enum usp_activity {
@@ -24,6 +25,9 @@ struct usp_sample {
 	enum usp_activity activity;
 	// The thread stood still from `time_ns` until all late reads were done, or would have.
 	bool held;
+	enum usp_doubt doubt; // Why not, if the source knows better than that it ran on.
+	bool in_kernel; // A tick that the kernel dropped. Its stack ends in [kernel].
+	enum usp_gap gap; // Unless USP_GAP_NONE, it is [unsampled] time and has no stack.
 
 	// Without them there is no user stack, unless `user_chain` gives one.
 	const struct usp_arch *arch;

@@ -12,19 +12,6 @@ static const char *const label_keys[] = { "comm",  "thread", "interpreter",
 					  "state", "cgroup", "container" };
 static const char *const activity_names[] = { "on-cpu", "runnable", "off-cpu" };
 
-void usp_totals_add(struct usp_totals *totals, const struct usp_totals *more)
-{
-	totals->samples += more->samples;
-	totals->filtered += more->filtered;
-	totals->unverified += more->unverified;
-	totals->refused += more->refused;
-	totals->running_weight += more->running_weight;
-	for (size_t i = 0; i < USP_LOSS_COUNT; i++)
-		totals->lost[i] += more->lost[i];
-	for (size_t i = 0; i < USP_STOP_COUNT; i++)
-		totals->by_stop[i] += more->by_stop[i];
-}
-
 struct usp_error *usp_tally_create(const struct usp_profile_settings *settings, uint64_t start_ns,
 				   struct usp_tally **ret)
 {
@@ -175,7 +162,7 @@ static const char *name_thread(struct usp_tally *tally, const struct usp_sample 
 		return resolved->thread_name;
 	}
 	const struct usp_map_entry *last = usp_map_find(&tally->name_of_thread, key);
-	return last && (resolved->unverified || !sample->arch)
+	return last && (resolved->doubt || !sample->arch)
 		       ? usp_intern_bytes(&tally->strings, last->number)
 		       : sample->thread_name;
 }
@@ -301,15 +288,32 @@ static uint32_t add_site(struct usp_tally *tally, const struct usp_plan *plan,
 	return known->number - 1;
 }
 
+static void count_weight(struct usp_totals *totals, const struct usp_sample *sample)
+{
+	if (sample->activity != USP_ACTIVITY_RUNNING)
+		return;
+	*(sample->gap ? &totals->unsampled_weight : &totals->running_weight) += sample->weight;
+	if (sample->in_kernel || usp_cursor_left(&sample->kernel_chain))
+		totals->kernel_weight += sample->weight;
+}
+
 static void count_sample(struct usp_totals *totals, const struct usp_sample *sample,
 			 const struct usp_resolved *resolved)
 {
 	totals->samples += sample->count;
+	if (sample->gap) {
+		totals->unsampled += sample->count;
+		totals->by_gap[sample->gap] += sample->count;
+		return;
+	}
+	uint32_t unverified = resolved->doubt ? sample->count : 0;
 	totals->by_stop[resolved->stop] += sample->count;
-	if (resolved->unverified)
-		totals->unverified += sample->count;
-	if (resolved->unverified && sample->plan->image->remote.refusal)
-		totals->refused += sample->count;
+	totals->by_doubt[resolved->doubt] += unverified;
+	totals->unverified += unverified;
+	if (sample->activity == USP_ACTIVITY_RUNNING) {
+		totals->running += sample->count;
+		totals->running_unverified += unverified;
+	}
 }
 
 void usp_tally_add(struct usp_tally *tally, const struct usp_sample *sample,
@@ -318,10 +322,9 @@ void usp_tally_add(struct usp_tally *tally, const struct usp_sample *sample,
 	const struct usp_row_head head = {
 		.label_set = add_label_set(tally, sample, resolved),
 		.truncated = resolved->stop != USP_STOP_ROOT,
-		.unverified = resolved->unverified,
+		.unverified = resolved->doubt != USP_DOUBT_NONE,
 	};
-	if (sample->activity == USP_ACTIVITY_RUNNING)
-		tally->totals.running_weight += sample->weight;
+	count_weight(&tally->totals, sample);
 	if (!tally->wanted.items[head.label_set]) {
 		tally->totals.filtered += sample->count;
 		return;

@@ -6,7 +6,8 @@ enum { MAX_LINE_DIGITS = 9 };
 
 bool usp_is_marker_name(const char *name)
 {
-	return strcmp(name, USP_TRUNCATED) == 0 || strcmp(name, USP_UNVERIFIED) == 0;
+	return strcmp(name, USP_TRUNCATED) == 0 || strcmp(name, USP_UNVERIFIED) == 0 ||
+	       strcmp(name, USP_UNSAMPLED) == 0;
 }
 
 enum usp_language usp_language_of_file(const char *file)

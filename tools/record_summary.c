@@ -71,7 +71,7 @@ static void append_advice(struct usp_buffer *text, const struct usp_session_opti
 			  const struct usp_session_status *status)
 {
 	const struct usp_totals *totals = &status->totals;
-	uint64_t late = totals->unverified - totals->refused;
+	uint64_t late = totals->by_doubt[USP_DOUBT_RAN_ON];
 	if (totals->samples && !status->by_ptrace && options->hold == USP_HOLD_PREEMPT &&
 	    percent(totals->samples - late, totals->samples) < LOW_VERIFIED_PERCENT)
 		usp_buffer_printf(text,

@@ -9,6 +9,8 @@
 #define USP_NO_ID UINT32_MAX
 #define USP_TRUNCATED "[truncated]"
 #define USP_UNVERIFIED "[unverified]"
+#define USP_UNSAMPLED "[unsampled]"
+#define USP_KERNEL "[kernel]"
 #define USP_UNKNOWN "[unknown]"
 
 // Fields that name something are string ids. String 0 is "".

@@ -84,7 +84,7 @@ test_unverified_sample_keeps_its_threads_name(const struct usp_profile_settings 
 	const struct usp_places none = { 0 };
 	CHECK_OK(usp_tally_create(settings, 1, &tally));
 	usp_tally_add(tally, &sample, &(struct usp_resolved){ .thread_name = "worker" }, &none);
-	usp_tally_add(tally, &sample, &(struct usp_resolved){ .unverified = true }, &none);
+	usp_tally_add(tally, &sample, &(struct usp_resolved){ .doubt = USP_DOUBT_RAN_ON }, &none);
 	CHECK_EQ(usp_intern_count(&tally->label_sets), 1);
 	// A thread that has left its interpreter has the kernel's name again.
 	usp_tally_add(tally, &sample, &(struct usp_resolved){ 0 }, &none);
