@@ -71,3 +71,10 @@ struct usp_map_entry *usp_map_next(const struct usp_map *map, struct usp_map_ent
 			return &map->entries[slot];
 	return NULL;
 }
+
+void usp_map_clear(struct usp_map *map)
+{
+	if (map->count)
+		memset(map->entries, 0, usp_map_memory(map));
+	map->count = 0;
+}

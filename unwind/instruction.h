@@ -7,6 +7,7 @@
 
 enum {
 	USP_INSTRUCTION_SIZE_MAX = 15,
+	USP_CALL_SIZE_MAX = 8,
 	USP_NO_REG = USP_REG_COUNT + 1,
 };
 
@@ -73,3 +74,8 @@ bool usp_recognise_x86(const uint8_t *bytes, size_t size, struct usp_instruction
 bool usp_recognise_arm64(uint32_t word, struct usp_instruction *ret);
 bool usp_x86_ends_with_call(const uint8_t *bytes, size_t size);
 bool usp_arm64_is_call(uint32_t word);
+// Whether the USP_CALL_SIZE_MAX bytes before `addr` end with a call. Its target is 0 if it is
+// computed. A linked one is the address of the word that holds it.
+bool usp_x86_call_before(const uint8_t *bytes, uint64_t addr, uint64_t *target_ret,
+			 bool *is_linked_ret);
+bool usp_arm64_call_before(const uint8_t *bytes, uint64_t addr, uint64_t *target_ret);

@@ -211,3 +211,13 @@ bool usp_recognise_arm64(uint32_t word, struct usp_instruction *ret)
 		return false;
 	return true;
 }
+
+bool usp_arm64_call_before(const uint8_t *bytes, uint64_t addr, uint64_t *target_ret)
+{
+	uint32_t word;
+	memcpy(&word, bytes + USP_CALL_SIZE_MAX - sizeof(word), sizeof(word));
+	bool is_direct =
+		word >> 26 == 0x25; // BL, with a signed count of words in its other 26 bits.
+	*target_ret = is_direct ? addr - sizeof(word) + (int32_t)(word << 6) / 16 : 0;
+	return addr % sizeof(word) == 0 && usp_arm64_is_call(word);
+}

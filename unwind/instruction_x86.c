@@ -307,3 +307,14 @@ bool usp_x86_ends_with_call(const uint8_t *bytes, size_t size)
 	}
 	return false;
 }
+
+bool usp_x86_call_before(const uint8_t *bytes, uint64_t addr, uint64_t *target_ret,
+			 bool *is_linked_ret)
+{
+	int32_t offset;
+	const uint8_t *operand = bytes + USP_CALL_SIZE_MAX - sizeof(offset);
+	memcpy(&offset, operand, sizeof(offset));
+	*is_linked_ret = operand[-2] == 0xff && operand[-1] == 0x15; // call [rip + offset]
+	*target_ret = *is_linked_ret || operand[-1] == 0xe8 ? addr + offset : 0;
+	return usp_x86_ends_with_call(bytes, USP_CALL_SIZE_MAX);
+}

@@ -147,6 +147,7 @@ static enum usp_stop apply(struct usp_walker *walker, const struct usp_rule *rul
 	if (stop != USP_GO_ON)
 		return stop;
 	walker->rule_flags = rule->flags;
+	walker->restored = rule->kind == USP_RULE_OFFSETS ? rule->saved : 0;
 	walker->caller->pc &= walker->pc_mask;
 	if (!makes_progress(walker, rule))
 		return USP_STOP_BAD_FRAME;
@@ -177,7 +178,7 @@ static bool ask_hook(struct usp_walker *walker, const struct usp_step_hook *hook
 	switch (hook->step(hook->context, walker->walk, request->memory, walker->caller)) {
 	case USP_STEP_CALLER:
 		walker->caller->pc &= walker->pc_mask;
-		walker->rule_flags = 0;
+		walker->rule_flags = walker->restored = 0;
 		*ret = walker->caller->known >> request->arch->sp_reg & 1 ? locate_caller(walker)
 									  : USP_STOP_BAD_FRAME;
 		return true;
@@ -225,8 +226,12 @@ static enum usp_stop step_in_file(struct usp_walker *walker, const struct usp_ru
 		rule->kind != USP_RULE_ROOT && !(rule->flags & (USP_RULE_SIGNAL | USP_RULE_GO));
 	if (rule->kind == USP_RULE_NONE || (is_ordinary && method == USP_UNWIND_FP))
 		return step_by_code(walker);
+	walker->lacked_frame_pointer = rule->kind == USP_RULE_OFFSETS &&
+				       rule->cfa_reg == walker->request->arch->fp_reg &&
+				       !(walker->regs->known >> rule->cfa_reg & 1);
+	bool is_final = walker->trusts_tables && !walker->lacked_frame_pointer;
 	enum usp_stop stop = apply(walker, rule);
-	if ((stop != USP_STOP_UNMAPPED && stop != USP_STOP_BAD_FRAME) || !is_ordinary ||
+	if (is_final || (stop != USP_STOP_UNMAPPED && stop != USP_STOP_BAD_FRAME) || !is_ordinary ||
 	    method != USP_UNWIND_AUTO)
 		return stop;
 	// The CFI of hand-written assembly is often wrong. And where the frame pointer is unknown,
@@ -266,7 +271,7 @@ enum usp_stop usp_walker_step(struct usp_walker *walker)
 	const struct usp_mapping *mapping = usp_walker_frame(walker)->mapping;
 	const struct usp_rule *rule = NULL;
 	enum usp_stop stop;
-	walker->lacked_frame_record = false;
+	walker->lacked_frame_record = walker->lacked_frame_pointer = false;
 	if (has_file(walker, mapping) && !(rule = ask_about_frame(walker, USP_ASK_TABLES)))
 		return USP_STOP_DEFERRED;
 	if (hook_wants(walker->request->hook, mapping) &&

@@ -12,8 +12,12 @@ struct usp_unwinder *usp_unwinder_create(void)
 
 void usp_unwinder_destroy(struct usp_unwinder *unwinder)
 {
-	if (unwinder)
-		usp_flow_graph_deinit(&unwinder->graph);
+	if (!unwinder)
+		return;
+	usp_flow_graph_deinit(&unwinder->graph);
+	usp_map_deinit(&unwinder->node_indexes);
+	free(unwinder->nodes.items);
+	usp_call_cache_deinit(&unwinder->calls);
 	free(unwinder);
 }
 
@@ -27,6 +31,7 @@ const char *usp_stop_text(enum usp_stop stop)
 		[USP_STOP_NO_RULE] = "no unwind information",
 		[USP_STOP_BAD_FRAME] = "implausible frame",
 		[USP_STOP_DEFERRED] = "unwind rule not ready",
+		[USP_STOP_IN_KERNEL] = "in the kernel, with no frame that can be proved",
 	};
 	return texts[stop];
 }
@@ -49,7 +54,7 @@ bool usp_walk_reg(const struct usp_arch *arch, const struct usp_walk *walk, size
 
 // A signature takes bits above the kernel's address size, whatever that is. No code lies above the
 // highest mapping, so the bits that it does not need can all go.
-static uint64_t pc_mask(const struct usp_unwind_request *request)
+uint64_t usp_pc_mask(const struct usp_unwind_request *request)
 {
 	const struct usp_space *space = request->space;
 	if (request->arch != &usp_arch_arm64 || !space->count)
@@ -135,27 +140,67 @@ static enum usp_stop walk_on(struct usp_walker *walker)
 	return stop;
 }
 
-static void run(struct usp_unwinder *unwinder, const struct usp_unwind_request *request,
-		struct usp_walk *walk)
+enum usp_stop usp_walker_advance(struct usp_walker *walker)
 {
-	struct usp_regs spare = walk->last_regs;
-	struct usp_walker walker = {
+	enum usp_stop stop = usp_walker_step(walker);
+	return stop == USP_GO_ON ? enter_caller(walker) : stop;
+}
+
+void usp_walker_finish(struct usp_walker *walker)
+{
+	walker->walk->stop = walk_on(walker);
+	if (walker->regs == &walker->spare)
+		walker->walk->last_regs = walker->spare;
+}
+
+static void walker_init(struct usp_walker *walker, struct usp_unwinder *unwinder,
+			const struct usp_unwind_request *request, struct usp_walk *walk)
+{
+	*walker = (struct usp_walker){
 		.unwinder = unwinder,
 		.request = request,
 		.walk = walk,
 		.regs = &walk->last_regs,
-		.caller = &spare,
-		.pc_mask = pc_mask(request),
+		.spare = walk->last_regs,
+		.caller = &walker->spare,
+		.pc_mask = usp_pc_mask(request),
 		.jit = { &unwinder->jit, &unwinder->graph, request, 0 },
 	};
+}
+
+void usp_walker_init_at_call(struct usp_walker *walker, struct usp_unwinder *unwinder,
+			     const struct usp_unwind_request *request, const struct usp_regs *regs,
+			     struct usp_walk *walk)
+{
+	// Without a module, the runtimes would take the stand-in for code that they generated.
+	static struct usp_module no_module = { .path = "", .name = "" };
+	static const struct usp_mapping no_mapping = { .module = &no_module };
+	uint64_t sp = regs->value[request->arch->sp_reg];
+	walk->last_regs = *regs;
+	walker_init(walker, unwinder, request, walk);
+	walk->last_regs.pc &= walker->pc_mask;
+	walk->frames[0] = (struct usp_frame){
+		.sp = sp - sizeof(uint64_t), .cfa = sp, .mapping = &no_mapping, .interrupted = true
+	};
+	if (walk->saved)
+		walk->saved[0].known = 0;
+	walk->count = 1;
+	walker->caller_mapping = usp_space_find(request->space, walk->last_regs.pc - 1);
+	walker->rule_flags = request->arch->link_reg == USP_REG_COUNT ? 0 : USP_RULE_LEAST_CFA;
+	add_frame(walker);
+}
+
+static void run(struct usp_unwinder *unwinder, const struct usp_unwind_request *request,
+		struct usp_walk *walk)
+{
+	struct usp_walker walker;
+	walker_init(&walker, unwinder, request, walk);
 	if (!walk->count)
 		add_frame(&walker);
 	// A resumed walk may have a newer snapshot.
 	struct usp_frame *frame = usp_walker_frame(&walker);
 	frame->mapping = usp_space_find(request->space, usp_frame_address(frame));
-	walk->stop = walk_on(&walker);
-	if (walker.regs == &spare)
-		walk->last_regs = spare;
+	usp_walker_finish(&walker);
 }
 
 void usp_unwind(struct usp_unwinder *unwinder, const struct usp_unwind_request *request,

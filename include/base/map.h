@@ -18,6 +18,8 @@ struct usp_map {
 };
 
 void usp_map_deinit(struct usp_map *map);
+// Empties it, and keeps its memory.
+void usp_map_clear(struct usp_map *map);
 // NULL if absent. An entry's address lasts until the next put or remove.
 struct usp_map_entry *usp_map_find(const struct usp_map *map, uint64_t key);
 // The key's entry; a new one has the value 0.

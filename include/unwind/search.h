@@ -1,0 +1,34 @@
+// Finds the stack of a thread that stands still in a system call, without any of its registers.
+//
+// Each call in progress has left its return address on the stack, among those of calls that have
+// ended. A return address counts if the unwind rules lead from it to the thread's root, and if each
+// call on the way can reach the function of the frame inside it. Those that count form a tree, of
+// which the thread's stack is one branch: one that ends in a call that can make a system call.
+// Where several do, only what they share is proved.
+#pragma once
+
+#include "unwind/unwind.h"
+
+enum { USP_SEARCH_WANTED_MAX = 4 };
+
+struct usp_search {
+	// The last frame of an earlier walk of this stack, at which a branch must end. With a
+	// `root_sp` of 0, any root will do.
+	uint64_t root_pc, root_sp;
+
+	// The results. Frames from this index outwards are proved. Those before it are only the
+	// likeliest, and so is the whole walk if this is its count.
+	size_t first_proved;
+	bool is_settled; // The branch is the only one, and ends in a function with a system call.
+	// Return addresses whose rules could not be found during the hold. See usp_unwind_learn.
+	uint64_t wanted[USP_SEARCH_WANTED_MAX];
+};
+
+// Searches the slice of the request's memory, which must be the only stack in it. False, with an
+// empty walk, if nothing leads to the root. Where the function with the system call is not known,
+// the walk begins with a stand-in for it, whose pc is 0 and which is never proved.
+bool usp_unwind_search(struct usp_unwinder *unwinder, const struct usp_unwind_request *request,
+		       struct usp_search *search, struct usp_walk *walk);
+// Works out the rules for a return address, so that a later hold has them. Not during a hold.
+void usp_unwind_learn(struct usp_unwinder *unwinder, const struct usp_space *space,
+		      uint64_t return_addr);
