@@ -1,6 +1,7 @@
 #include "capture.h"
 
 #include "base/clock.h"
+#include "stack_search.h"
 
 #include <sys/eventfd.h>
 
@@ -82,24 +83,33 @@ static void use_slice(struct usp_capturer *capturer, const struct usp_sample *dr
 	capturer->live.memory.slice_size = usp_cursor_left(&draft->slice);
 }
 
-static void unwind(struct usp_capturer *capturer, struct usp_sample *draft, bool in_hold,
-		   const struct usp_step_hook *last_resort)
+// Readies the draft's walk too. The request borrows `hook`.
+static struct usp_unwind_request start_walk(struct usp_capturer *capturer, struct usp_sample *draft,
+					    struct usp_step_hook *hook)
 {
 	const struct usp_plan *plan = draft->capture_plan;
-	const struct usp_step_hook hook = usp_interps_hook(&plan->interps);
-	const struct usp_unwind_request request = {
-		.arch = draft->arch,
-		.space = plan->space,
-		.memory = &capturer->live.memory,
-		.method = capturer->settings.method,
-		.hook = plan->interps.count ? &hook : NULL,
-		.in_hold = in_hold,
-		.last_resort = capturer->settings.method == USP_UNWIND_FP ? NULL : last_resort,
-	};
+	*hook = usp_interps_hook(&plan->interps);
 	draft->walk.frames = capturer->frames;
 	draft->walk.saved = plan->interps.count ? capturer->saved : NULL;
 	draft->walk.capacity = capturer->settings.max_depth;
 	draft->walk.count = 0;
+	return (struct usp_unwind_request){
+		.arch = draft->arch,
+		.space = plan->space,
+		.memory = &capturer->live.memory,
+		.method = capturer->settings.method,
+		.hook = plan->interps.count ? hook : NULL,
+		.in_hold = true,
+	};
+}
+
+static void unwind(struct usp_capturer *capturer, struct usp_sample *draft, bool in_hold,
+		   const struct usp_step_hook *last_resort)
+{
+	struct usp_step_hook hook;
+	struct usp_unwind_request request = start_walk(capturer, draft, &hook);
+	request.in_hold = in_hold;
+	request.last_resort = capturer->settings.method == USP_UNWIND_FP ? NULL : last_resort;
 	usp_unwind(capturer->unwinder, &request, &draft->regs, &draft->walk);
 }
 
@@ -118,6 +128,7 @@ static bool capture_runtimes(struct usp_capturer *capturer, struct usp_sample *d
 			.space = plan->space,
 			.regs = &draft->regs,
 			.walk = &draft->walk,
+			.was_searched = draft->was_searched,
 			.memory = &capturer->live.memory,
 			.tid = draft->tid,
 			.max_depth = capturer->settings.max_depth,
@@ -238,6 +249,8 @@ void usp_capture_preempted(struct usp_capturer *capturer, struct usp_sample *dra
 	use_slice(capturer, draft);
 	if (plan) {
 		unwind(capturer, draft, true, NULL);
+		if (!usp_cursor_left(&draft->kernel_chain))
+			usp_stack_hints_note(plan->image, draft->tid, &draft->walk);
 		usp_live_follow_trail(&capturer->live, &capturer->trails[draft->tid % TRAIL_COUNT]);
 		if (compare_stack)
 			usp_live_expect(&capturer->live, stack_pointer(draft),
@@ -257,6 +270,56 @@ void usp_capture_preempted(struct usp_capturer *capturer, struct usp_sample *dra
 		usp_remote_deinit(&stranger);
 	else if (draft->walk.stop == USP_STOP_ROOT)
 		trim_slice(draft);
+}
+
+// The fault may have ended a moment ago, and then its registers lead nowhere.
+static bool unwind_from_fault(struct usp_capturer *capturer, struct usp_sample *draft)
+{
+	draft->slice = copy_stack(capturer, stack_pointer(draft), STILL_SLICE_SIZE);
+	use_slice(capturer, draft);
+	unwind(capturer, draft, true, NULL);
+	if (draft->walk.stop == USP_STOP_UNMAPPED || draft->walk.stop == USP_STOP_BAD_FRAME)
+		return false;
+	usp_stack_hints_note(draft->capture_plan->image, draft->tid, &draft->walk);
+	return true;
+}
+
+static bool search_stack(struct usp_capturer *capturer, struct usp_sample *draft)
+{
+	struct usp_step_hook hook;
+	const struct usp_unwind_request request = start_walk(capturer, draft, &hook);
+	draft->slice = usp_cursor_of(NULL, 0);
+	draft->was_searched = true;
+	if (!usp_stack_search(capturer->unwinder, &request, &capturer->stack, draft))
+		return false;
+	draft->regs = (struct usp_regs){ .pc = draft->walk.frames[0].pc };
+	usp_regs_set(&draft->regs, draft->arch->sp_reg, draft->walk.frames[0].sp);
+	return true;
+}
+
+bool usp_capture_in_kernel(struct usp_capturer *capturer, struct usp_sample *draft,
+			   enum usp_kernel_entry entry)
+{
+	struct usp_plan *plan = draft->capture_plan = plan_for(capturer, draft->pid);
+	if (!plan)
+		return false;
+	usp_live_init(&capturer->live, &plan->image->remote, draft->tid, READ_BUDGET);
+	draft->arch = usp_arch_host();
+	bool is_fault = entry == USP_ENTRY_FAULT && unwind_from_fault(capturer, draft);
+	if (is_fault || search_stack(capturer, draft)) {
+		// A search would take the remains of the last system call for a page fault's stack.
+		if (!is_fault && entry != USP_ENTRY_SYSTEM_CALL)
+			draft->search.first_proved = draft->walk.count;
+		capture_runtimes(capturer, draft);
+	}
+	if (is_fault && draft->walk.stop == USP_STOP_DEFERRED) {
+		// The window takes the slice's room.
+		draft->slice = usp_cursor_of(NULL, 0);
+		draft->window_addr = stack_pointer(draft);
+		draft->window = copy_stack(capturer, draft->window_addr, WINDOW_SIZE);
+	}
+	draft->read_end_ns = usp_now_ns();
+	return is_fault || draft->search.first_proved < draft->walk.count;
 }
 
 void usp_capture_still(struct usp_capturer *capturer, struct usp_sample *draft,

@@ -19,6 +19,11 @@ void usp_capturer_destroy(struct usp_capturer *capturer);
 // the slice. The draft then points into the capturer, until its next call.
 void usp_capture_preempted(struct usp_capturer *capturer, struct usp_sample *draft,
 			   bool compare_stack);
+// For a thread that is held at a tick in the kernel. After a page fault the draft has its
+// registers; otherwise its stack is searched. Returns whether the stack shows how it came into the
+// kernel.
+bool usp_capture_in_kernel(struct usp_capturer *capturer, struct usp_sample *draft,
+			   enum usp_kernel_entry entry);
 // For a thread that is blocked or stopped, of which only registers are known. The caller is the
 // tracker's thread, so rules and layouts are worked out on the spot. `last_resort` may be NULL.
 void usp_capture_still(struct usp_capturer *capturer, struct usp_sample *draft,

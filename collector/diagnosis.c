@@ -131,7 +131,7 @@ static void *try_grip(void *argument)
 	usp_proc_cpus(0, &cpus);
 	usp_vector_each (cpu, &cpus)
 		foreign += !usp_pin_to_cpu(*cpu);
-	enum usp_grip grip = usp_hold_take_cpu(sched_getcpu());
+	enum usp_grip grip = usp_hold_take_cpu(sched_getcpu(), false);
 	char *where = foreign ? usp_format("; not on the %zu CPUs outside our cpuset", foreign)
 			      : usp_strdup("");
 	if (grip == USP_GRIP_REALTIME || usp_hold_has_short_slice())

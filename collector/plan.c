@@ -1,5 +1,7 @@
 #include "plan.h"
 
+#include "stack_search.h"
+
 static struct usp_jit_names *jit_names_create(pid_t pid, bool offline)
 {
 	struct usp_jit_names *names = usp_alloc(sizeof(*names));
@@ -29,6 +31,7 @@ static struct usp_image *image_create(pid_t pid, struct usp_code_table *codes, c
 	struct usp_image *image = usp_zalloc(1, sizeof(*image));
 	usp_remote_init(&image->remote, pid);
 	image->codes = codes;
+	usp_stack_hints_init(&image->stack_hints);
 	if (cgroup) {
 		image->cgroup = usp_strdup(cgroup);
 		image->container = usp_cgroup_container(cgroup);
@@ -42,6 +45,7 @@ static void image_unref(struct usp_image *image)
 		return;
 	usp_remote_deinit(&image->remote);
 	usp_code_table_unref(image->codes);
+	usp_memo_deinit(&image->stack_hints);
 	free(image->cgroup);
 	free(image->container);
 	free(image);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "interp/interp.h"
+#include "interp/memo.h"
 #include "symbolize/symbolize.h"
 #include "target/live.h"
 #include "target/proc.h"
@@ -21,6 +22,8 @@ struct usp_image {
 	struct usp_remote remote;
 	struct usp_code_table *codes;
 	char *cgroup, *container; // Or NULL.
+	struct usp_memo stack_hints; // By thread. See stack_search.h.
+	bool was_forked_by_thread; // So its first thread does not run on the process's first stack.
 };
 
 // An immutable view of an image, from one change to the next.

@@ -88,7 +88,8 @@ static bool parse_sample(const struct perf_event_attr *attr, struct usp_cursor *
 	       read_if(cur, has & PERF_SAMPLE_TIME, &record->time_ns) &&
 	       skip_words(cur, has & PERF_SAMPLE_ADDR) &&
 	       read_if(cur, has & PERF_SAMPLE_ID, &record->event_id) &&
-	       skip_words(cur, has & (PERF_SAMPLE_STREAM_ID | PERF_SAMPLE_CPU)) &&
+	       read_if(cur, has & PERF_SAMPLE_STREAM_ID, &record->stream_id) &&
+	       skip_words(cur, has & PERF_SAMPLE_CPU) &&
 	       read_if(cur, has & PERF_SAMPLE_PERIOD, &record->sample.period) &&
 	       (!(has & PERF_SAMPLE_READ) || skip_counters(cur, attr->read_format)) &&
 	       (!(has & PERF_SAMPLE_CALLCHAIN) ||
@@ -112,7 +113,8 @@ static bool parse_trailer(uint64_t has, struct usp_cursor *cur, struct usp_recor
 	       (!(has & PERF_SAMPLE_TID) || read_ids(&trailer, &record->pid, &record->tid)) &&
 	       read_if(&trailer, has & PERF_SAMPLE_TIME, &record->time_ns) &&
 	       read_if(&trailer, has & PERF_SAMPLE_ID, &record->event_id) &&
-	       skip_words(&trailer, has & (PERF_SAMPLE_STREAM_ID | PERF_SAMPLE_CPU)) &&
+	       read_if(&trailer, has & PERF_SAMPLE_STREAM_ID, &record->stream_id) &&
+	       skip_words(&trailer, has & PERF_SAMPLE_CPU) &&
 	       read_if(&trailer, has & PERF_SAMPLE_IDENTIFIER, &record->event_id);
 }
 

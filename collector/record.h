@@ -12,7 +12,8 @@ struct usp_record {
 	uint16_t misc;
 	pid_t pid, tid;
 	uint64_t time_ns;
-	uint64_t event_id;
+	uint64_t event_id; // Of the event that was opened.
+	uint64_t stream_id; // Of that one, or of the copy that the thread has inherited.
 	union {
 		struct {
 			uint64_t ip, period;

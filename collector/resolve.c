@@ -74,7 +74,8 @@ static bool take_frames(struct usp_walk *walk, const struct usp_sample *sample)
 	walk->last_regs = sample->walk.last_regs;
 	for (walk->count = 0; walk->count < sample->walk.count; walk->count++) {
 		struct usp_frame frame = sample->walk.frames[walk->count];
-		if (sample->capture_plan->space != plan->space) {
+		// A search's stand-in has no address.
+		if (sample->capture_plan->space != plan->space && frame.pc) {
 			const struct usp_mapping *was = frame.mapping;
 			frame.mapping = usp_space_find(plan->space, usp_frame_address(&frame));
 			if (!was || !frame.mapping || was->module != frame.mapping->module ||
@@ -116,6 +117,20 @@ static void finish_walk(struct usp_resolver *resolver, const struct usp_sample *
 		usp_unwind_resume(resolver->unwinder, &request, walk);
 	}
 	walk->saved = NULL;
+}
+
+// A tick in the kernel has no frames but those that its hold found.
+static void finish_kernel_walk(struct usp_resolver *resolver, const struct usp_sample *sample)
+{
+	for (size_t i = 0; i < USP_SEARCH_WANTED_MAX && sample->search.wanted[i]; i++)
+		usp_unwind_learn(resolver->unwinder, sample->capture_plan->space,
+				 sample->search.wanted[i]);
+	if (sample->held && sample->arch && !sample->was_searched) {
+		finish_walk(resolver, sample);
+	} else if (!sample->held || !take_frames(&resolver->walk, sample)) {
+		resolver->walk.count = 0;
+		resolver->walk.stop = USP_STOP_IN_KERNEL;
+	}
 }
 
 static void add_frame(struct usp_walk *walk, const struct usp_space *space, uint64_t pc)
@@ -189,6 +204,8 @@ static enum usp_doubt why_uncaptured(const struct usp_sample *sample,
 		return USP_DOUBT_REFUSED;
 	if (!sample->held)
 		return why_unheld(sample);
+	if (sample->was_searched)
+		return USP_DOUBT_KERNEL_STACK;
 	return !capture || sample->walk.stop == USP_STOP_DEFERRED ? USP_DOUBT_NOT_READY
 								  : USP_DOUBT_INCONSISTENT;
 }
@@ -207,10 +224,11 @@ static enum usp_doubt decode_runtimes(struct usp_resolver *resolver,
 		if (!resolved->interpreter)
 			resolved->interpreter = interp->runtime->describe(interp->facts);
 		// "None" holds only for the native frames that the capture saw.
-		if (!capture || capture->result == USP_CAPTURE_DOUBT ||
+		if (!capture || !resolver->walk.count || capture->result == USP_CAPTURE_DOUBT ||
 		    (capture->result == USP_CAPTURE_NONE &&
 		     sample->walk.count != resolver->walk.count)) {
-			if (sample->arch && usp_interp_may_run(interp, &resolver->walk))
+			if ((sample->arch || sample->in_kernel) &&
+			    usp_interp_may_run(interp, &resolver->walk))
 				return why_uncaptured(sample, capture);
 		} else if (capture->result == USP_CAPTURE_FRAMES &&
 			   !interp->runtime->decode(interp->state, capture->bytes.next,
@@ -222,6 +240,25 @@ static enum usp_doubt decode_runtimes(struct usp_resolver *resolver,
 		resolver->run_ends[i] = merge->frames.count;
 	}
 	return USP_DOUBT_NONE;
+}
+
+// A runtime that finds its frames in a walk proves the walk from there outwards. Returns whether
+// any native frame is left.
+static bool hide_unproved(struct usp_resolver *resolver, const struct usp_sample *sample)
+{
+	struct usp_merge *merge = &resolver->merge;
+	size_t count = resolver->walk.count, first = USP_MIN(sample->search.first_proved, count);
+	usp_vector_each (frame, &merge->frames)
+		first = USP_MIN(first, frame->native_index);
+	// Frames that have no place in the walk show that it is not the thread's.
+	if (merge->frames.count &&
+	    merge->frames.items[merge->frames.count - 1].native_index >= count &&
+	    resolver->walk.stop == USP_STOP_ROOT && !merge->rooted)
+		first = count;
+	// The stand-in.
+	first += !first && count && !resolver->walk.frames[0].pc;
+	memset(merge->hidden, true, first);
+	return first < count;
 }
 
 static void add_native(struct usp_places *places, const struct usp_frame *frame)
@@ -277,7 +314,9 @@ struct usp_resolved usp_resolve(struct usp_resolver *resolver, const struct usp_
 		resolved.depth = 1;
 		return resolved;
 	}
-	if (sample->arch && !sample->is_32_bit)
+	if (sample->in_kernel)
+		finish_kernel_walk(resolver, sample);
+	else if (sample->arch && !sample->is_32_bit)
 		finish_walk(resolver, sample);
 	else
 		take_chain(&resolver->walk, sample);
@@ -287,6 +326,12 @@ struct usp_resolved usp_resolve(struct usp_resolver *resolver, const struct usp_
 		reset_merge(resolver);
 	else if (!sample->held && !resolver->offline && resolver->walk.stop == USP_STOP_NO_MEMORY)
 		resolved.doubt = why_uncaptured(sample, NULL);
+	if (sample->was_searched && !hide_unproved(resolver, sample)) {
+		resolver->walk.stop = USP_STOP_IN_KERNEL;
+		// The thread may be anywhere, and so in interpreted code.
+		if (!resolved.doubt && !merge->frames.count && sample->plan->interps.count)
+			resolved.doubt = USP_DOUBT_KERNEL_STACK;
+	}
 	if (sample->plan->image->remote.refusal)
 		usp_notice("cannot read the memory of %s, so interpreted frames and the far end of "
 			   "deep stacks are missing; 'unspool doctor -p PID' tells why",

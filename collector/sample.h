@@ -4,11 +4,19 @@
 #include "base/cursor.h"
 #include "collector/totals.h"
 #include "plan.h"
+#include "unwind/search.h"
 
 enum usp_activity {
 	USP_ACTIVITY_RUNNING,
 	USP_ACTIVITY_RUNNABLE, // It waits for a CPU.
 	USP_ACTIVITY_WAITING,
+};
+
+// How a thread has come into the kernel.
+enum usp_kernel_entry {
+	USP_ENTRY_UNKNOWN,
+	USP_ENTRY_SYSTEM_CALL, // Or, seldom, an interrupt.
+	USP_ENTRY_FAULT,
 };
 
 struct usp_interp_capture {
@@ -27,6 +35,8 @@ struct usp_sample {
 	bool held;
 	enum usp_doubt doubt; // Why not, if the source knows better than that it ran on.
 	bool in_kernel; // A tick that the kernel dropped. Its stack ends in [kernel].
+	bool is_by_chance; // Its timer serves other threads too, so a thread gets its due only on
+			   // average.
 	enum usp_gap gap; // Unless USP_GAP_NONE, it is [unsampled] time and has no stack.
 
 	// Without them there is no user stack, unless `user_chain` gives one.
@@ -41,6 +51,8 @@ struct usp_sample {
 	// What a capture adds.
 	struct usp_plan *capture_plan; // Or NULL. The frames and captures refer to it.
 	struct usp_walk walk; // Empty if the stack has not been unwound yet.
+	bool was_searched; // The walk comes from a search, and not from registers.
+	struct usp_search search;
 	uint64_t window_addr;
 	struct usp_cursor window; // More of the stack, read late.
 	struct usp_interp_capture captures[USP_MAX_INTERPS];

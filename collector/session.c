@@ -1,6 +1,8 @@
 #include "base/clock.h"
 #include "perf/hold.h"
 #include "source.h"
+#include "tree_time.h"
+#include "unsampled.h"
 #include "waiter.h"
 
 #include <errno.h>
@@ -16,19 +18,18 @@
 // A worker resolves some 200,000 samples a second.
 enum { CPUS_PER_WORKER = 16, MAX_WORKERS = 8 };
 
+enum { MIN_REST_PERIODS = 3, RUNNING_REST_DIVISOR = 50 };
+
 // Each mapped file takes one, and /proc must still be readable.
 enum { MIN_DESCRIPTORS = 32 };
 
 const char *const usp_hold_names[] = { "preempt", "ptrace", "none", NULL };
 
-struct cpu_time {
-	uint64_t user_ns, kernel_ns;
-};
-
 struct usp_session {
 	struct usp_session_options options;
 	struct usp_symbolizer *symbolizer;
-	struct cpu_time time_at_start, time_used;
+	uint64_t time_at_start_ns, time_used_ns;
+	char comm[USP_COMM_SIZE]; // Of the root of the process tree.
 	bool by_ptrace, running;
 	pthread_t thread;
 	atomic_bool stopping, suspending;
@@ -89,28 +90,44 @@ static void *drive(void *argument)
 	return NULL;
 }
 
-static void add_time(struct cpu_time *sum, pid_t pid)
+static bool has_cpu_time(const struct usp_session *session)
 {
-	struct usp_proc_stat stat;
-	if (!usp_proc_stat(pid, 0, &stat))
-		return;
-	sum->user_ns += stat.user_ns + stat.children_user_ns;
-	sum->kernel_ns += stat.kernel_ns + stat.children_kernel_ns;
+	return session->options.pid && session->options.event->is_clock;
 }
 
-// The time of a process that ends passes to its parent, so the sum over the living only grows.
-static struct cpu_time tree_time(const struct usp_session *session)
+static uint64_t time_used_ns(const struct usp_session *session, bool with_zombies)
 {
-	struct cpu_time sum = { 0 };
-	if (!session->options.pid)
-		return sum;
-	USP_CLEANUP(usp_ids_deinit) struct usp_ids pids = { 0 };
-	usp_tracker_list(session->context.tracker, &pids);
-	add_time(&sum, session->options.pid);
-	usp_vector_each (pid, &pids)
-		if (*pid != session->options.pid)
-			add_time(&sum, *pid);
-	return sum;
+	uint64_t now_ns =
+		usp_tree_time_ns(session->context.tracker, session->options.pid, with_zombies);
+	return now_ns - USP_MIN(now_ns, session->time_at_start_ns);
+}
+
+// A process uses CPU time before its events start and after they have ended. Only the clocks of the
+// whole tree still show that once it is gone. `used_ns` was read before the source was flushed.
+static void submit_rest(struct usp_session *session, uint64_t used_ns)
+{
+	const struct usp_source_context *context = &session->context;
+	usp_pipeline_drain(context->pipeline);
+	const struct usp_totals totals = usp_pipeline_totals(context->pipeline);
+	int64_t rest_ns = (int64_t)(used_ns - totals.running_weight - totals.unsampled_weight);
+	// While the threads run, each may owe a little.
+	uint64_t least_ns = MIN_REST_PERIODS * session->options.profile.period +
+			    (session->running ? used_ns / RUNNING_REST_DIVISOR : 0);
+	if (rest_ns > (int64_t)least_ns)
+		usp_unsampled_submit_shared(
+			context, session->options.pid, session->comm,
+			usp_totals_lost(&totals) * session->options.profile.period >
+					(uint64_t)rest_ns / 2
+				? USP_GAP_LOST
+				: USP_GAP_ENDED,
+			rest_ns);
+}
+
+static void note_name(struct usp_session *session)
+{
+	struct usp_proc_stat stat;
+	if (usp_proc_stat(session->options.pid, 0, &stat))
+		memcpy(session->comm, stat.comm, sizeof(session->comm));
 }
 
 static struct usp_error *open_source(struct usp_session *session)
@@ -168,7 +185,11 @@ static struct usp_error *start(struct usp_session *session)
 	    (error = usp_pipeline_create(settings, workers, usp_now_ns(), &context->pipeline)) ||
 	    (error = open_source(session)))
 		return error;
-	session->time_at_start = tree_time(session);
+	note_name(session);
+	if (has_cpu_time(session))
+		session->time_at_start_ns =
+			usp_tree_time_ns(context->tracker, session->options.pid,
+					 session->options.target != USP_TARGET_COMMAND);
 	usp_notices_make_wait(true);
 	int code = pthread_create(&session->thread, NULL, drive, session);
 	session->running = !code;
@@ -216,14 +237,18 @@ void usp_session_stop(struct usp_session *session)
 {
 	if (!session->running)
 		return;
+	pthread_mutex_lock(&session->lock);
+	if (has_cpu_time(session))
+		session->time_used_ns = time_used_ns(session, true);
+	pthread_mutex_unlock(&session->lock);
 	session->stopping = true;
 	session->stopped_ns = usp_now_ns();
 	eventfd_write(session->context.wake_fd, 1);
 	pthread_join(session->thread, NULL);
 	session->running = false;
-	struct cpu_time start = session->time_at_start, end = tree_time(session);
-	session->time_used.user_ns = end.user_ns - USP_MIN(end.user_ns, start.user_ns);
-	session->time_used.kernel_ns = end.kernel_ns - USP_MIN(end.kernel_ns, start.kernel_ns);
+	note_name(session);
+	if (has_cpu_time(session))
+		submit_rest(session, session->time_used_ns);
 	usp_pipeline_drain(session->context.pipeline);
 	usp_notices_make_wait(false);
 }
@@ -255,8 +280,7 @@ struct usp_session_status usp_session_status(struct usp_session *session)
 		.lost_records = session->source->lost_records,
 		.by_ptrace = session->by_ptrace,
 		.sees_kernel = session->source->sees_kernel,
-		.user_ns = session->time_used.user_ns,
-		.kernel_ns = session->time_used.kernel_ns,
+		.user_ns = session->time_used_ns,
 	};
 	pthread_mutex_unlock(&session->lock);
 	usp_notices_show();
@@ -271,8 +295,14 @@ struct usp_error *usp_session_profile(struct usp_session *session, enum usp_deta
 	struct usp_error *error = NULL;
 	pthread_mutex_lock(&session->lock);
 	uint64_t end_ns = session->running ? usp_now_ns() : session->stopped_ns;
+	bool settles = session->running && restart && has_cpu_time(session);
+	uint64_t used_ns = settles ? time_used_ns(session, false) : 0;
 	if (session->running)
 		session->source->flush(session->source);
+	if (settles) {
+		note_name(session);
+		submit_rest(session, used_ns);
+	}
 	if (restart)
 		error = usp_pipeline_restart(pipeline, end_ns, &tally);
 	else

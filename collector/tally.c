@@ -107,8 +107,9 @@ void usp_tally_each_label(const struct usp_tally *tally, uint32_t label_set,
 	const struct usp_profile_settings *settings = tally->settings;
 	const struct usp_label_set *set = usp_intern_bytes(&tally->label_sets, label_set);
 	char pid[16], tid[16];
-	snprintf(pid, sizeof(pid), "%d", set->pid);
-	snprintf(tid, sizeof(tid), "%d", set->tid);
+	// Time that several have used between them has no id, and "%.0d" makes nothing of 0.
+	snprintf(pid, sizeof(pid), "%.0d", set->pid);
+	snprintf(tid, sizeof(tid), "%.0d", set->tid);
 	struct usp_fixed_label own[USP_LABEL_SLOT_COUNT + 2] = { { "pid", pid }, { "tid", tid } };
 	for (size_t i = 0; i < USP_LABEL_SLOT_COUNT; i++)
 		own[i + 2] = (struct usp_fixed_label){
@@ -162,7 +163,7 @@ static const char *name_thread(struct usp_tally *tally, const struct usp_sample 
 		return resolved->thread_name;
 	}
 	const struct usp_map_entry *last = usp_map_find(&tally->name_of_thread, key);
-	return last && (resolved->doubt || !sample->arch)
+	return last && (resolved->doubt || !sample->arch || resolved->stop == USP_STOP_IN_KERNEL)
 		       ? usp_intern_bytes(&tally->strings, last->number)
 		       : sample->thread_name;
 }

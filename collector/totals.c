@@ -10,6 +10,7 @@ const char *usp_doubt_text(enum usp_doubt doubt)
 		[USP_DOUBT_NOT_READY] = "the runtime had only just been loaded",
 		[USP_DOUBT_INCONSISTENT] = "the runtime's frames were half built or unreadable",
 		[USP_DOUBT_KERNEL_TICK] = "a tick in the kernel came unforeseen",
+		[USP_DOUBT_KERNEL_STACK] = "the stack of a tick in the kernel was not found",
 	};
 	return texts[doubt];
 }

@@ -171,9 +171,10 @@ static void apply_fork(struct usp_tracker *tracker, const struct usp_record *rec
 	memcpy(name, creator ? creator->latest_name : parent->comm, sizeof(name));
 	if (record->pid != record->parent.pid) {
 		usp_roster_end_threads(roster, record->pid, NULL, record->time_ns);
-		usp_roster_publish(roster,
-				   usp_plan_fork(parent, record->pid, name, tracker->offline),
-				   record->time_ns);
+		struct usp_plan *plan = usp_plan_fork(parent, record->pid, name, tracker->offline);
+		plan->image->was_forked_by_thread = parent->image->was_forked_by_thread ||
+						    record->parent.tid != record->parent.pid;
+		usp_roster_publish(roster, plan, record->time_ns);
 	}
 	usp_roster_name_thread(roster, record->pid, record->tid, name, record->time_ns);
 }

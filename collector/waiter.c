@@ -7,10 +7,12 @@
 #include <errno.h>
 #include <liburing.h>
 #include <poll.h>
+#include <sys/prctl.h>
 
 struct usp_waiter {
 	struct pollfd *fds;
 	size_t count;
+	uint64_t slack_ns;
 	bool uses_ring;
 	struct io_uring ring;
 };
@@ -55,7 +57,7 @@ static int open_ring(struct usp_waiter *waiter)
 struct usp_waiter *usp_waiter_create(const int *fds, size_t count)
 {
 	struct usp_waiter *waiter = usp_zalloc(1, sizeof(*waiter));
-	waiter->fds = usp_zalloc(count, sizeof(*waiter->fds));
+	waiter->fds = usp_zalloc(count + 1, sizeof(*waiter->fds));
 	waiter->count = count;
 	for (size_t i = 0; i < count; i++)
 		waiter->fds[i] = (struct pollfd){ .fd = fds[i], .events = POLLIN };
@@ -79,17 +81,10 @@ void usp_waiter_destroy(struct usp_waiter *waiter)
 	free(waiter);
 }
 
-// Returns 0, or the errno for which to give io_uring up.
-static int wait_in_ring(struct usp_waiter *waiter, const struct timespec *timeout)
+// Both return 0, or the errno for which to give io_uring up.
+static int take_completions(struct usp_waiter *waiter)
 {
-	struct __kernel_timespec limit = { timeout ? timeout->tv_sec : 0,
-					   timeout ? timeout->tv_nsec : 0 };
 	struct io_uring_cqe *completion;
-	int result = io_uring_submit_and_wait_timeout(&waiter->ring, &completion, 1,
-						      timeout ? &limit : NULL, NULL);
-	if (result < 0 && result != -ETIME && result != -EINTR && result != -EBUSY &&
-	    result != -EAGAIN)
-		return -result;
 	unsigned head, seen = 0;
 	io_uring_for_each_cqe (&waiter->ring, head, completion) {
 		// A kernel without multishot poll says so here.
@@ -101,6 +96,19 @@ static int wait_in_ring(struct usp_waiter *waiter, const struct timespec *timeou
 	}
 	io_uring_cq_advance(&waiter->ring, seen);
 	return 0;
+}
+
+static int wait_in_ring(struct usp_waiter *waiter, const struct timespec *timeout)
+{
+	struct __kernel_timespec limit = { timeout ? timeout->tv_sec : 0,
+					   timeout ? timeout->tv_nsec : 0 };
+	struct io_uring_cqe *completion;
+	int result = io_uring_submit_and_wait_timeout(&waiter->ring, &completion, 1,
+						      timeout ? &limit : NULL, NULL);
+	if (result < 0 && result != -ETIME && result != -EINTR && result != -EBUSY &&
+	    result != -EAGAIN)
+		return -result;
+	return take_completions(waiter);
 }
 
 void usp_waiter_wait(struct usp_waiter *waiter, uint64_t deadline_ns)
@@ -116,6 +124,28 @@ void usp_waiter_wait(struct usp_waiter *waiter, uint64_t deadline_ns)
 		return;
 	}
 	int code = wait_in_ring(waiter, timeout);
+	if (code)
+		fall_back(waiter, code);
+}
+
+// A timeout of io_uring's has no slack, so this waits with poll.
+void usp_waiter_wait_between(struct usp_waiter *waiter, size_t count, uint64_t from_ns,
+			     uint64_t until_ns)
+{
+	uint64_t slack_ns = USP_MAX(until_ns - from_ns, 1);
+	if (slack_ns != waiter->slack_ns)
+		prctl(PR_SET_TIMERSLACK, slack_ns);
+	waiter->slack_ns = slack_ns;
+	// Unless its work is deferred, the ring takes a descriptor's event before poll can see it.
+	bool watches_ring = waiter->uses_ring && !(waiter->ring.flags & IORING_SETUP_DEFER_TASKRUN);
+	const struct pollfd displaced = waiter->fds[count];
+	waiter->fds[count] = (struct pollfd){ .fd = waiter->ring.ring_fd, .events = POLLIN };
+	const uint64_t now_ns = usp_now_ns();
+	// With no time at all, poll would not sleep.
+	const struct timespec timeout = usp_timespec(1 + from_ns - USP_MIN(from_ns, now_ns));
+	ppoll(waiter->fds, count + watches_ring, &timeout, NULL);
+	waiter->fds[count] = displaced;
+	int code = watches_ring ? take_completions(waiter) : 0;
 	if (code)
 		fall_back(waiter, code);
 }

@@ -10,3 +10,8 @@ struct usp_waiter *usp_waiter_create(const int *fds, size_t count);
 void usp_waiter_destroy(struct usp_waiter *waiter);
 // Returns when a descriptor has news, at the deadline (UINT64_MAX is never), or for no reason.
 void usp_waiter_wait(struct usp_waiter *waiter, uint64_t deadline_ns);
+// Waits for one of the first `count` descriptors, or for the first timer interrupt of this CPU
+// between the two times, whoever's timer causes it. The kernel gives a real-time thread no such
+// slack.
+void usp_waiter_wait_between(struct usp_waiter *waiter, size_t count, uint64_t from_ns,
+			     uint64_t until_ns);

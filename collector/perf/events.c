@@ -17,6 +17,10 @@ enum {
 	MAX_ATTACH_ROUNDS = 8,
 	// For modules, outputs and each reader's io_uring.
 	SPARE_DESCRIPTORS = 64,
+	DESCRIPTORS_PER_PROBE = 4,
+	MAX_PROBES_PER_CPU = 64,
+	// A probe's timer repeats quickly while its reader is late. The hold reads the rest.
+	PROBE_SLICE = 4 << 10,
 };
 
 const struct usp_event usp_events[] = {
@@ -47,7 +51,8 @@ static struct perf_event_attr dummy_attr(void)
 		.size = sizeof(struct perf_event_attr),
 		.type = PERF_TYPE_SOFTWARE,
 		.config = PERF_COUNT_SW_DUMMY,
-		.sample_type = PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_ID,
+		.sample_type =
+			PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_ID | PERF_SAMPLE_STREAM_ID,
 		.sample_id_all = 1,
 		.use_clockid = 1,
 		.clockid = CLOCK_MONOTONIC,
@@ -74,7 +79,7 @@ static struct perf_event_attr sample_attr(const struct usp_session_options *opti
 	attr.exclude_kernel = 0;
 	attr.exclude_callchain_user = 1;
 	attr.exclude_idle = !options->pid && options->event->type == PERF_TYPE_SOFTWARE;
-	attr.context_switch = options->hold != USP_HOLD_NONE || options->profile.wall;
+	attr.context_switch = options->hold != USP_HOLD_NONE || options->event->is_clock;
 	// Without a hold, a reader wakes when its ring is half full.
 	attr.wakeup_events = options->hold != USP_HOLD_NONE;
 	return attr;
@@ -85,6 +90,27 @@ static struct perf_event_attr sideband_attr(void)
 	struct perf_event_attr attr = dummy_attr();
 	attr.mmap = attr.mmap2 = attr.comm = attr.comm_exec = attr.task = 1;
 	attr.build_id = !usp_feature_disabled("build_id");
+	return attr;
+}
+
+static struct perf_event_attr bell_attr(void)
+{
+	struct perf_event_attr attr = dummy_attr();
+	attr.context_switch = 1;
+	attr.watermark = attr.wakeup_watermark = 1;
+	return attr;
+}
+
+// A page fault's event has the registers of the user's code, so an ordinary user may sample it.
+static struct perf_event_attr fault_attr(bool at_end)
+{
+	struct perf_event_attr attr = dummy_attr();
+	attr.config = at_end ? PERF_COUNT_SW_PAGE_FAULTS_MIN : PERF_COUNT_SW_PAGE_FAULTS;
+	attr.sample_period = attr.write_backward = attr.watermark = 1;
+	attr.wakeup_watermark = UINT32_MAX;
+	attr.sample_type =
+		PERF_SAMPLE_TID | PERF_SAMPLE_TIME | (at_end ? 0 : PERF_SAMPLE_REGS_USER);
+	attr.sample_regs_user = at_end ? 0 : usp_arch_host()->perf_reg_mask;
 	return attr;
 }
 
@@ -132,6 +158,10 @@ static struct usp_error *negotiate(struct usp_perf_events *events,
 	}
 	if (code)
 		return explain_refusal(code, options->event);
+	events->has_thread_timers = options->pid && options->event->is_clock;
+	events->doorbell_attr = bell_attr();
+	events->fault_attr = fault_attr(false);
+	events->fault_end_attr = fault_attr(true);
 	events->sideband_attr = sideband_attr();
 	// Build ids came with Linux 5.12.
 	if (try_on_ourselves(&events->sideband_attr) == EINVAL)
@@ -173,6 +203,64 @@ static int map_rings(struct usp_perf_events *events, const struct usp_ring_sizes
 	return code;
 }
 
+static bool map_overwritten(struct usp_ring *ring, const struct perf_event_attr *attr, int cpu,
+			    size_t size)
+{
+	int fd = open_event(attr, 0, cpu, 0);
+	return fd >= 0 && usp_ring_init_overwritten(ring, fd, size) == 0;
+}
+
+static void unmap_probe_rings(struct usp_perf_events *events)
+{
+	for (size_t i = 0; i < events->cpu_count; i++) {
+		usp_ring_deinit(&events->cpus[i].doorbell.ring);
+		usp_ring_deinit(&events->cpus[i].probe_bell);
+		usp_ring_deinit(&events->cpus[i].faults);
+	}
+	events->probes_per_cpu = 0;
+}
+
+static uint64_t count_spare_descriptors(const struct usp_perf_events *events, size_t thread_count)
+{
+	struct rlimit limit;
+	size_t has_probes = events->probes_per_cpu != 0;
+	uint64_t needed =
+		((2 + has_probes) * thread_count + events->lane_count + 2 + 3 * has_probes) *
+			events->cpu_count +
+		SPARE_DESCRIPTORS;
+	if (getrlimit(RLIMIT_NOFILE, &limit) != 0)
+		return UINT32_MAX;
+	return needed <= limit.rlim_cur ? limit.rlim_cur - needed + 1 : 0;
+}
+
+// Probes are left out where descriptors or locked memory are short.
+static void map_probe_rings(struct usp_perf_events *events, size_t thread_count)
+{
+	events->probes_per_cpu = 1;
+	// Modules need their half of what is left.
+	events->probes_per_cpu = USP_MIN(count_spare_descriptors(events, thread_count) / 2 /
+						 DESCRIPTORS_PER_PROBE / events->cpu_count,
+					 (size_t)MAX_PROBES_PER_CPU);
+	for (size_t i = 0; events->probes_per_cpu && i < events->cpu_count; i++) {
+		struct usp_cpu_rings *rings = &events->cpus[i];
+		if (!map_overwritten(&rings->doorbell.ring, &events->doorbell_attr, rings->cpu,
+				     getpagesize()) ||
+		    ioctl(rings->doorbell.ring.fd, PERF_EVENT_IOC_PAUSE_OUTPUT, 1) != 0 ||
+		    !map_overwritten(&rings->probe_bell, &events->doorbell_attr, rings->cpu,
+				     getpagesize()) ||
+		    !map_overwritten(&rings->faults, &events->fault_attr, rings->cpu,
+				     usp_fault_ring_size()))
+			unmap_probe_rings(events);
+	}
+	// The first event of a kind, and the last, have the kernel patch its own code on every CPU.
+	int fd = events->probes_per_cpu ? open_event(&events->fault_end_attr, 0, -1, 0) : -1;
+	if (fd >= 0)
+		*usp_vector_add(&events->idle_fds) = fd;
+	if (!events->probes_per_cpu)
+		usp_notice(
+			"too few descriptors or too little locked memory for probes: threads that nap or live briefly have more [unsampled] time, and kernel time has fewer frames");
+}
+
 static size_t count_threads(const struct usp_session_options *options)
 {
 	USP_CLEANUP(usp_ids_deinit) struct usp_ids pids = { 0 };
@@ -197,8 +285,8 @@ struct usp_error *usp_perf_events_init(struct usp_perf_events *events,
 	usp_vector_each (cpu, &cpus)
 		events->cpus[events->cpu_count++].cpu = *cpu;
 
-	struct usp_ring_sizes sizes =
-		usp_ring_sizes_choose(options, cpus.count, count_threads(options));
+	size_t thread_count = count_threads(options);
+	struct usp_ring_sizes sizes = usp_ring_sizes_choose(options, cpus.count, thread_count);
 	int code;
 	while ((code = map_rings(events, &sizes)) && (code == EPERM || code == ENOMEM) &&
 	       usp_ring_sizes_shrink(&sizes, options))
@@ -215,6 +303,8 @@ struct usp_error *usp_perf_events_init(struct usp_perf_events *events,
 			"of each stack is read during the hold, and bursts may be lost",
 			sizes.samples >> 10, sizes.slice >> 10);
 	events->sample_attr.sample_stack_user = sizes.slice;
+	if (events->has_thread_timers && options->hold != USP_HOLD_NONE)
+		map_probe_rings(events, USP_MAX(thread_count, 1));
 	return NULL;
 }
 
@@ -231,7 +321,10 @@ void usp_perf_events_deinit(struct usp_perf_events *events)
 		for (size_t lane = 0; lane < events->lane_count; lane++)
 			close_all(&events->cpus[i].samples[lane].fds);
 		close_all(&events->cpus[i].sideband.fds);
+		close_all(&events->cpus[i].doorbell.fds);
 	}
+	close_all(&events->idle_fds);
+	unmap_probe_rings(events);
 	unmap_rings(events);
 	free(events->cpus);
 }
@@ -244,7 +337,8 @@ static int open_into(const struct perf_event_attr *attr, pid_t tid, unsigned lon
 		return errno;
 	*usp_vector_add(&lane->fds) = fd;
 	// Only now, or its first records would have no ring to go to.
-	bool starts_now = attr->mmap && !attr->enable_on_exec;
+	bool starts_now = attr->config == PERF_COUNT_SW_DUMMY && attr->type == PERF_TYPE_SOFTWARE &&
+			  !attr->enable_on_exec;
 	if (ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, lane->ring.fd) != 0 ||
 	    (starts_now && ioctl(fd, PERF_EVENT_IOC_ENABLE, 0) != 0))
 		return errno;
@@ -262,17 +356,14 @@ static int open_on_each_cpu(struct usp_perf_events *events, pid_t tid, unsigned 
 		code = open_into(&events->sideband_attr, tid, flags, rings->cpu, &rings->sideband);
 		if (!code)
 			code = open_into(&events->sample_attr, tid, flags, rings->cpu, next);
+		if (!code)
+			ioctl(next->fds.items[next->fds.count - 1], PERF_EVENT_IOC_ID,
+			      &events->last_id);
+		if (!code && events->probes_per_cpu)
+			code = open_into(&events->doorbell_attr, tid, flags, rings->cpu,
+					 &rings->doorbell);
 	}
 	return code;
-}
-
-static bool descriptors_suffice(const struct usp_perf_events *events, size_t thread_count)
-{
-	struct rlimit limit;
-	return getrlimit(RLIMIT_NOFILE, &limit) != 0 ||
-	       (2 * thread_count + events->lane_count + 2) * events->cpu_count +
-			       SPARE_DESCRIPTORS <=
-		       limit.rlim_cur;
 }
 
 // Opens events on each thread of the process that is not in `seen` yet.
@@ -280,7 +371,7 @@ static int attach_threads(struct usp_perf_events *events, pid_t pid, struct usp_
 {
 	USP_CLEANUP(usp_ids_deinit) struct usp_ids tids = { 0 };
 	usp_proc_threads(pid, &tids);
-	if (!descriptors_suffice(events, USP_MAX(tids.count, seen->count + 1)))
+	if (!count_spare_descriptors(events, USP_MAX(tids.count, seen->count + 1)))
 		return EMFILE;
 	usp_vector_each (tid, &tids) {
 		if (usp_map_find(seen, *tid))
@@ -363,10 +454,12 @@ struct usp_error *usp_perf_events_attach(struct usp_perf_events *events,
 {
 	if (!options->pid)
 		return attach_cpus(events, options->cgroup_path);
-	events->sample_attr.inherit = events->sideband_attr.inherit = 1;
+	events->sample_attr.inherit = events->sideband_attr.inherit =
+		events->doorbell_attr.inherit = 1;
 	if (options->target == USP_TARGET_PROCESS)
 		return attach_tree(events, options->pid, pids);
-	events->sample_attr.enable_on_exec = events->sideband_attr.enable_on_exec = 1;
+	events->sample_attr.enable_on_exec = events->sideband_attr.enable_on_exec =
+		events->doorbell_attr.enable_on_exec = 1;
 	int code = open_on_each_cpu(events, options->pid, 0);
 	return code ? explain_attach(code, options->pid, events) : NULL;
 }
@@ -397,6 +490,38 @@ bool usp_perf_events_parse(const struct usp_perf_events *events, const struct pe
 		return false;
 	ret->time_ns += events->clock_offset_ns;
 	return true;
+}
+
+static struct perf_event_attr probe_attr(const struct usp_perf_events *events,
+					 enum usp_probe_event which)
+{
+	if (which == USP_PROBE_BELL)
+		return bell_attr();
+	if (which != USP_PROBE_TIMER)
+		return fault_attr(which == USP_PROBE_FAULT_END);
+	struct perf_event_attr attr = events->sample_attr;
+	attr.inherit = attr.enable_on_exec = attr.context_switch = 0;
+	attr.sample_stack_user = USP_MIN(attr.sample_stack_user, (uint32_t)PROBE_SLICE);
+	return attr;
+}
+
+int usp_perf_events_open_probe(const struct usp_perf_events *events, enum usp_probe_event which,
+			       pid_t tid, int cpu, const struct usp_ring *ring)
+{
+	const struct perf_event_attr attr = probe_attr(events, which);
+	int fd = open_event(&attr, tid, cpu, 0);
+	if (fd < 0 || ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, ring->fd) == 0)
+		return fd;
+	close(fd);
+	return -1;
+}
+
+// Only threads with the very same events can swap them, and an event of its own ends that for good.
+void usp_perf_events_unshare(pid_t tid)
+{
+	const struct perf_event_attr attr = dummy_attr();
+	int fd = open_event(&attr, tid, -1, 0);
+	usp_closep(&fd);
 }
 
 uint64_t usp_lane_count(const struct usp_lane *lane)

@@ -18,10 +18,21 @@ struct usp_cpu_rings {
 	// With the context switches. There are several for a crowd of threads, each in one of them.
 	struct usp_lane samples[USP_MAX_LANES];
 	struct usp_lane sideband; // Mappings, forks, execs and exits.
+	// For probes, and not mapped without them. Only the wake-ups of the first two are of use:
+	// for any context switch of the target, unless it is paused, and for those of single
+	// threads.
+	struct usp_lane doorbell;
+	struct usp_ring probe_bell, faults;
 };
 
 struct usp_perf_events {
 	struct perf_event_attr sample_attr, sideband_attr;
+	struct perf_event_attr doorbell_attr, fault_attr, fault_end_attr;
+	// Whether each thread has a timer of its own, on each CPU. See ticks.h.
+	bool has_thread_timers;
+	size_t probes_per_cpu; // How many threads a reader may open events on. It may be 0.
+	uint64_t last_id; // Any event with a higher id is a probe's.
+	struct usp_ids idle_fds;
 	struct usp_cpu_rings *cpus;
 	size_t cpu_count, lane_count;
 	int64_t clock_offset_ns; // The kernel stamps records without regard to time namespaces.
@@ -50,6 +61,20 @@ void usp_perf_events_disable(struct usp_perf_events *events);
 // Parses a record of one of the two attrs, and gives its time by usp_now_ns's clock.
 bool usp_perf_events_parse(const struct usp_perf_events *events, const struct perf_event_attr *attr,
 			   struct usp_cursor bytes, struct usp_record *ret);
+
+enum usp_probe_event {
+	USP_PROBE_TIMER,
+	USP_PROBE_BELL,
+	USP_PROBE_FAULT_START,
+	USP_PROBE_FAULT_END,
+};
+
+// Opens a disabled event that writes to the ring. Returns its descriptor, or -1.
+int usp_perf_events_open_probe(const struct usp_perf_events *events, enum usp_probe_event which,
+			       pid_t tid, int cpu, const struct usp_ring *ring);
+// Keeps the kernel from swapping the thread's events with those of its relatives.
+void usp_perf_events_unshare(pid_t tid);
+
 // What its events have counted so far: for a clock, nanoseconds.
 uint64_t usp_lane_count(const struct usp_lane *lane);
 // Has the kernel write one record to it. It pins the calling thread to the lane's CPU.

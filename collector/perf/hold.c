@@ -59,17 +59,18 @@ bool usp_hold_has_short_slice(void)
 	       granted.runtime_ns == SLICE_HINT_NS;
 }
 
-enum usp_grip usp_hold_take_cpu(int cpu)
+enum usp_grip usp_hold_take_cpu(int cpu, bool wants_slack)
 {
 	if (!usp_pin_to_cpu(cpu)) {
 		usp_notice("the target may run on CPUs outside unspool's own cpuset; samples there "
 			   "that need its memory are [unverified], unless you use --hold=ptrace");
 		return USP_GRIP_NONE;
 	}
-	struct scheduling wish = { .size = sizeof(wish), .policy = SCHED_FIFO, .priority = 1 };
-	if (!usp_feature_disabled("realtime") && syscall(SYS_sched_setattr, 0, &wish, 0) == 0)
-		return USP_GRIP_REALTIME;
 	usp_ask_to_preempt();
+	struct scheduling wish = { .size = sizeof(wish), .policy = SCHED_FIFO, .priority = 1 };
+	if (!(wants_slack && usp_hold_has_short_slice()) && !usp_feature_disabled("realtime") &&
+	    syscall(SYS_sched_setattr, 0, &wish, 0) == 0)
+		return USP_GRIP_REALTIME;
 	return USP_GRIP_FAIR;
 }
 
@@ -121,7 +122,7 @@ bool usp_promptness_judge(struct usp_promptness *promptness, uint64_t delay_ns)
 {
 	promptness->delays_ns[promptness->count++ % USP_PROMPTNESS_WINDOW] = delay_ns;
 	if (promptness->count == FIRST_ESTIMATE || promptness->count % ESTIMATE_EVERY == 0)
-		promptness->limit_ns = prompt_delay(promptness) * LIMIT_FACTOR;
-	return delay_ns <= USP_MAX(promptness->limit_ns, BASE_LIMIT_NS) &&
+		promptness->usual_ns = USP_MIN(prompt_delay(promptness), promptness->ceiling_ns);
+	return delay_ns <= USP_MAX(promptness->usual_ns * LIMIT_FACTOR, BASE_LIMIT_NS) &&
 	       delay_ns <= promptness->ceiling_ns;
 }

@@ -11,7 +11,8 @@ enum usp_grip {
 
 // Both concern the calling thread, which may not be allowed on that CPU.
 bool usp_pin_to_cpu(int cpu);
-enum usp_grip usp_hold_take_cpu(int cpu);
+// A real-time thread's timers have no slack, so with `wants_slack` a short slice is preferred.
+enum usp_grip usp_hold_take_cpu(int cpu, bool wants_slack);
 // Asks the scheduler to let the calling thread preempt others when it wakes.
 void usp_ask_to_preempt(void);
 // Whether the scheduler has taken that wish.
@@ -25,7 +26,8 @@ enum { USP_PROMPTNESS_WINDOW = 64 };
 // The recent delays on one CPU from a sample to the preemption of its thread.
 struct usp_promptness {
 	uint64_t delays_ns[USP_PROMPTNESS_WINDOW];
-	uint64_t count, limit_ns, ceiling_ns;
+	uint64_t count, ceiling_ns;
+	uint64_t usual_ns; // Of a prompt wake-up, or 0 while that is not known.
 };
 
 void usp_promptness_init(struct usp_promptness *promptness, size_t events_on_ring);

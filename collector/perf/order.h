@@ -9,6 +9,7 @@ enum usp_happening_kind {
 	USP_HAPPENED_PREEMPTION,
 	USP_HAPPENED_BLOCKING,
 	USP_HAPPENED_EXIT,
+	USP_HAPPENED_CLOCK, // A thread's CPU clock was read.
 	USP_HAPPENED_BLINDNESS, // A ring was full, so switches may be missing.
 };
 
@@ -18,6 +19,7 @@ struct usp_happening {
 	enum usp_happening_kind kind;
 	union {
 		struct usp_sample *sample; // Owned.
+		uint64_t clock_ns;
 		uint64_t end_ns; // Of the blindness.
 	};
 };

@@ -3,7 +3,7 @@
 #include "../capture.h"
 #include "../waiter.h"
 #include "base/clock.h"
-#include "hold.h"
+#include "ticks.h"
 
 #include <errno.h>
 #include <pthread.h>
@@ -12,6 +12,8 @@
 
 // A reader that has not run for this long is being kept from its CPU by a real-time task.
 #define STARVED_NS (200 * USP_MS)
+// A probe's timer ticks every few tens of microseconds until its reader comes.
+#define PROBE_PATIENCE_NS (5 * USP_MS)
 // Thread ids are reused.
 #define DOUBLES_LAST_NS USP_SECOND
 
@@ -46,6 +48,11 @@ struct usp_reader {
 	struct usp_capturer *capturer;
 	enum usp_grip grip;
 	struct usp_promptness promptness;
+	struct usp_ticks ticks; // In use if threads have timers of their own.
+	struct usp_tick_sink sink;
+	// Where the record that `ticks` is given lies.
+	struct feed *feed;
+	uint64_t position;
 	struct usp_map event_of_thread;
 	uint64_t doubles_since_ns;
 	bool is_starved; // The tracker's thread is reading in its place.
@@ -94,31 +101,15 @@ static void count_dropped(struct usp_reader *reader, struct feed *feed, uint64_t
 	feed->samples_taken += count;
 }
 
-static void note_other(struct usp_reader *reader, struct feed *feed,
-		       const struct usp_record *record)
+static bool is_probes(const struct usp_reader *reader, const struct usp_record *record)
 {
-	if (record->type == PERF_RECORD_LOST || record->type == PERF_RECORD_LOST_SAMPLES) {
-		count_dropped(reader, feed, record->lost, record->time_ns);
-	} else if (record->type == PERF_RECORD_THROTTLE) {
-		usp_notice("the kernel is throttling samples (kernel.perf_event_max_sample_rate); "
-			   "lower -F");
-	} else if (is_switch(record) && record->tid > 0) {
-		enum usp_happening_kind kind = switch_kind(record);
-		if (kind == USP_HAPPENED_SWITCH_IN || reader->context->options->profile.wall)
-			*usp_vector_add(&reader->happenings) = (struct usp_happening){
-				.time_ns = record->time_ns,
-				.pid = record->pid,
-				.tid = record->tid,
-				.kind = kind,
-			};
-	}
-	feed->last_record_ns = record->time_ns;
+	return reader->events->probes_per_cpu && record->event_id > reader->events->last_id;
 }
 
 // Of a thread's two events on this CPU, the first one heard from counts.
 static bool is_double(struct usp_reader *reader, const struct usp_record *record)
 {
-	if (!reader->events->may_double)
+	if (!reader->events->may_double || is_probes(reader, record))
 		return false;
 	if (record->time_ns > reader->doubles_since_ns + DOUBLES_LAST_NS) {
 		usp_map_deinit(&reader->event_of_thread);
@@ -130,18 +121,53 @@ static bool is_double(struct usp_reader *reader, const struct usp_record *record
 	return entry->number != record->event_id;
 }
 
+static void note_switch(struct usp_reader *reader, struct feed *feed,
+			const struct usp_record *record)
+{
+	*usp_vector_add(&reader->happenings) = (struct usp_happening){
+		.time_ns = record->time_ns,
+		.pid = record->pid,
+		.tid = record->tid,
+		.kind = switch_kind(record),
+	};
+	if (reader->events->has_thread_timers && !is_double(reader, record))
+		usp_ticks_switch(&reader->ticks, feed->lane, record);
+}
+
+static void note_other(struct usp_reader *reader, struct feed *feed,
+		       const struct usp_record *record)
+{
+	if (record->type == PERF_RECORD_LOST || record->type == PERF_RECORD_LOST_SAMPLES) {
+		count_dropped(reader, feed, record->lost, record->time_ns);
+		usp_ticks_lose_track(&reader->ticks);
+	} else if (record->type == PERF_RECORD_THROTTLE || record->type == PERF_RECORD_UNTHROTTLE) {
+		if (!is_probes(reader, record))
+			usp_notice(
+				"the kernel is throttling samples (kernel.perf_event_max_sample_rate); "
+				"lower -F");
+		usp_ticks_lose_track(&reader->ticks);
+	} else if (is_switch(record) && record->tid > 0) {
+		note_switch(reader, feed, record);
+	}
+	feed->last_record_ns = record->time_ns;
+}
+
 // When the thread was preempted, if that is all that it has done on this CPU since its sample; or
 // else 0. The ordering looks at the other CPUs.
-static uint64_t find_preemption(struct usp_reader *reader, struct feed *feed, pid_t tid,
-				uint64_t position)
+static uint64_t find_preemption(struct usp_reader *reader, struct feed *feed,
+				const struct usp_record *sample, uint64_t position)
 {
+	const pid_t tid = sample->tid;
 	struct usp_record later;
 	uint64_t preempted_ns = 0;
 	while (next_record(reader, feed, &position, &later)) {
 		if (later.type == PERF_RECORD_LOST)
 			return 0;
+		// A probe's timer and the thread's own can tick in one interrupt.
 		if (later.tid != tid ||
-		    (later.type == PERF_RECORD_SAMPLE && is_double(reader, &later)))
+		    (later.type == PERF_RECORD_SAMPLE &&
+		     (is_double(reader, &later) ||
+		      later.time_ns < sample->time_ns + reader->promptness.usual_ns)))
 			continue;
 		if (!is_switch(&later) || switch_kind(&later) != USP_HAPPENED_PREEMPTION)
 			return 0;
@@ -150,40 +176,18 @@ static uint64_t find_preemption(struct usp_reader *reader, struct feed *feed, pi
 	return preempted_ns;
 }
 
-static void take_sample(struct usp_reader *reader, struct feed *feed, uint64_t position,
-			struct usp_record *record)
+static bool has_queue_room(struct usp_reader *reader, uint32_t count)
 {
-	const struct usp_perf_events *events = reader->events;
-	feed->last_record_ns = record->time_ns;
-	feed->samples_taken++;
-	// The idle task, or one outside our pid namespace, has no id.
-	if (record->tid <= 0 || is_double(reader, record))
-		return;
-	if (usp_sample_bytes_in_use() > QUEUE_BYTES + QUEUE_BYTES_PER_CPU * events->cpu_count) {
-		reader->lost[USP_LOSS_QUEUE]++;
-		return;
-	}
-	// Only one record at a time can wrap, so looking ahead leaves this one's bytes alone.
-	uint64_t preempted_ns = reader->grip && !reader->is_starved
-					? find_preemption(reader, feed, record->tid, position)
-					: 0;
-	// A system call may finish first, and write to the stack. The thread still cannot get back
-	// to its own code past a real-time reader.
-	bool is_certain =
-		reader->grip == USP_GRIP_REALTIME &&
-		(record->misc & PERF_RECORD_MISC_CPUMODE_MASK) == PERF_RECORD_MISC_KERNEL &&
-		usp_hold_outranks(record->tid);
-	struct usp_sample draft;
-	usp_sample_from_record(record, usp_arch_host(), events->sample_attr.sample_regs_user,
-			       &draft);
-	draft.held = preempted_ns &&
-		     (is_certain ||
-		      usp_promptness_judge(&reader->promptness, preempted_ns - record->time_ns));
-	if (!events->sample_attr.freq)
-		draft.weight = events->sample_attr.sample_period;
-	usp_capture_preempted(reader->capturer, &draft, !is_certain);
+	if (usp_sample_bytes_in_use() <=
+	    QUEUE_BYTES + QUEUE_BYTES_PER_CPU * reader->events->cpu_count)
+		return true;
+	reader->lost[USP_LOSS_QUEUE] += count;
+	return false;
+}
 
-	struct usp_sample *sample = usp_sample_create(&draft);
+static void queue(struct usp_reader *reader, const struct usp_sample *draft)
+{
+	struct usp_sample *sample = usp_sample_create(draft);
 	*usp_vector_add(&reader->happenings) = (struct usp_happening){
 		.time_ns = sample->time_ns,
 		.pid = sample->pid,
@@ -194,11 +198,111 @@ static void take_sample(struct usp_reader *reader, struct feed *feed, uint64_t p
 	bool was_urgent = usp_reader_is_urgent(reader);
 	reader->waiting_bytes += sample->allocated_size;
 	// Until a worker has seen it, every such sample stops at the same frame.
-	bool is_deferred = sample->walk.count && sample->walk.stop == USP_STOP_DEFERRED;
+	bool is_deferred = (sample->walk.count && sample->walk.stop == USP_STOP_DEFERRED) ||
+			   sample->search.wanted[0];
 	if (is_deferred)
 		reader->lacks_rules = true;
 	if (is_deferred || (!was_urgent && usp_reader_is_urgent(reader)))
 		eventfd_write(reader->context->wake_fd, 1);
+}
+
+static bool is_still(struct usp_tick_sink *sink, pid_t tid)
+{
+	struct usp_reader *reader = USP_CONTAINER_OF(sink, struct usp_reader, sink);
+	struct usp_record later;
+	// bytes.
+	for (uint64_t position = reader->position;
+	     next_record(reader, reader->feed, &position, &later);)
+		if (later.type == PERF_RECORD_LOST ||
+		    (later.tid == tid && !is_double(reader, &later)))
+			return false;
+	return !reader->is_starved;
+}
+
+static bool take_kernel_tick(struct usp_tick_sink *sink, const struct usp_kernel_tick *tick)
+{
+	struct usp_reader *reader = USP_CONTAINER_OF(sink, struct usp_reader, sink);
+	const struct usp_sample bare = {
+		.time_ns = tick->time_ns,
+		.pid = tick->pid,
+		.tid = tick->tid,
+		.count = tick->count,
+		.weight = tick->count * reader->events->sample_attr.sample_period,
+		.doubt = !reader->grip			   ? USP_DOUBT_NO_HOLD
+			 : tick->is_held || tick->is_probe ? USP_DOUBT_RAN_ON
+							   : USP_DOUBT_KERNEL_TICK,
+		.in_kernel = true,
+		.is_by_chance = tick->is_probe,
+	};
+	if (!has_queue_room(reader, tick->count))
+		return true;
+	struct usp_sample draft = bare;
+	draft.regs = tick->regs;
+	draft.held =
+		tick->is_held && (usp_capture_in_kernel(reader->capturer, &draft, tick->entry) ||
+				  !tick->needs_proof);
+	if (!draft.held && tick->is_optional)
+		return false;
+	queue(reader, &draft);
+	return true;
+}
+
+// Whether the reader took the CPU from the sample's thread before that ran any more of its own
+// code.
+static bool was_held(struct usp_reader *reader, const struct usp_record *record, bool is_certain)
+{
+	if (!reader->grip || reader->is_starved)
+		return false;
+	// Only one record at a time can wrap, so looking ahead leaves this one's bytes alone.
+	uint64_t preempted_ns = find_preemption(reader, reader->feed, record, reader->position);
+	bool is_held = preempted_ns &&
+		       (is_certain ||
+			usp_promptness_judge(&reader->promptness, preempted_ns - record->time_ns));
+	usp_ticks_note_hold(&reader->ticks, is_held);
+	return is_held;
+}
+
+static void take_sample(struct usp_reader *reader, struct feed *feed, struct usp_record *record)
+{
+	const struct usp_perf_events *events = reader->events;
+	feed->last_record_ns = record->time_ns;
+	feed->samples_taken += !is_probes(reader, record);
+	// The idle task, or one outside our pid namespace, has no id.
+	if (record->tid <= 0 || is_double(reader, record))
+		return;
+	uint32_t count = 1;
+	enum usp_sample_use use = events->has_thread_timers
+					  ? usp_ticks_sample(&reader->ticks, record, &count)
+					  : USP_SAMPLE_OF_TIMER;
+	if (use == USP_SAMPLE_UNWANTED || !has_queue_room(reader, count))
+		return;
+	// A system call may finish first, and write to the stack. The thread still cannot get back
+	// to its own code past a real-time reader.
+	bool is_certain =
+		reader->grip == USP_GRIP_REALTIME &&
+		(record->misc & PERF_RECORD_MISC_CPUMODE_MASK) == PERF_RECORD_MISC_KERNEL &&
+		usp_hold_outranks(record->tid);
+	struct usp_sample draft;
+	usp_sample_from_record(record, usp_arch_host(), events->sample_attr.sample_regs_user,
+			       &draft);
+	draft.held = was_held(reader, record, is_certain);
+	// If the reader came at once, it was the interrupt that was late.
+	if (use == USP_SAMPLE_OF_LATE_PROBE && !draft.held) {
+		take_kernel_tick(&reader->sink,
+				 &(struct usp_kernel_tick){ .pid = record->pid,
+							    .tid = record->tid,
+							    .time_ns = record->time_ns,
+							    .count = count,
+							    .is_probe = true });
+		return;
+	}
+	draft.doubt = reader->grip ? USP_DOUBT_RAN_ON : USP_DOUBT_NO_HOLD;
+	draft.is_by_chance = use != USP_SAMPLE_OF_TIMER || !events->has_thread_timers;
+	draft.count = count;
+	if (!events->sample_attr.freq)
+		draft.weight = count * events->sample_attr.sample_period;
+	usp_capture_preempted(reader->capturer, &draft, !is_certain);
+	queue(reader, &draft);
 }
 
 static void release(struct usp_reader *reader, struct feed *feed)
@@ -224,10 +328,12 @@ static uint64_t drain_feed(struct usp_reader *reader, struct feed *feed, bool sa
 	if (position == ring->head)
 		return pending_ns;
 	while (pending_ns == UINT64_MAX && next_record(reader, feed, &position, &record)) {
+		reader->feed = feed;
+		reader->position = position;
 		if (record.type != PERF_RECORD_SAMPLE)
 			note_other(reader, feed, &record);
 		else if (samples)
-			take_sample(reader, feed, position, &record);
+			take_sample(reader, feed, &record);
 		else
 			pending_ns = record.time_ns;
 		if (pending_ns == UINT64_MAX)
@@ -249,7 +355,8 @@ static uint64_t drain(struct usp_reader *reader, bool samples)
 	return first_ns;
 }
 
-static void drain_all(struct usp_reader *reader, bool is_last)
+// Returns when to wake next.
+static struct usp_alarm drain_all(struct usp_reader *reader, bool is_last)
 {
 	pthread_mutex_lock(&reader->lock);
 	reader->is_starved &= is_last;
@@ -261,7 +368,42 @@ static void drain_all(struct usp_reader *reader, bool is_last)
 		usp_lane_provoke_record(reader->feeds[i].lane, reader->cpu);
 		drain_feed(reader, &reader->feeds[i], true);
 	}
+	struct usp_alarm alarm = { UINT64_MAX, UINT64_MAX, true };
+	if (is_last)
+		usp_ticks_stop_probing(&reader->ticks);
+	else if (reader->events->has_thread_timers)
+		alarm = usp_ticks_plan(&reader->ticks);
 	pthread_mutex_unlock(&reader->lock);
+	return alarm;
+}
+
+static void serve(struct usp_reader *reader)
+{
+	int fds[3 + USP_MAX_LANES] = { reader->stop_fd };
+	size_t count = 1;
+	if (reader->events->probes_per_cpu) {
+		fds[count++] = reader->ticks.probes.rings->doorbell.ring.fd;
+		fds[count++] = reader->ticks.probes.rings->probe_bell.fd;
+	}
+	const size_t count_without_samples = count;
+	for (size_t i = 0; i < reader->events->lane_count; i++)
+		fds[count++] = reader->feeds[i].lane->ring.fd;
+	struct usp_waiter *waiter = usp_waiter_create(fds, count);
+	sem_post(&reader->ready);
+	while (!reader->stopping) {
+		struct usp_alarm alarm = drain_all(reader, false);
+		if (alarm.for_samples && alarm.from_ns == alarm.until_ns)
+			usp_waiter_wait(waiter, alarm.from_ns);
+		else
+			usp_waiter_wait_between(waiter,
+						alarm.for_samples ? count : count_without_samples,
+						reader->grip == USP_GRIP_REALTIME
+							? (alarm.from_ns + alarm.until_ns) / 2
+							: alarm.from_ns,
+						alarm.until_ns);
+	}
+	drain_all(reader, true);
+	usp_waiter_destroy(waiter);
 }
 
 static void *run(void *argument)
@@ -271,23 +413,16 @@ static void *run(void *argument)
 	char name[USP_COMM_SIZE];
 	snprintf(name, sizeof(name), "usp-reader-%u", (unsigned)reader->cpu % 10000);
 	pthread_setname_np(pthread_self(), name);
-	enum usp_grip grip = context->options->hold == USP_HOLD_NONE
-				     ? USP_GRIP_NONE
-				     : usp_hold_take_cpu(reader->cpu);
+	enum usp_grip grip =
+		context->options->hold == USP_HOLD_NONE
+			? USP_GRIP_NONE
+			: usp_hold_take_cpu(reader->cpu,
+					    reader->events->has_thread_timers &&
+						    reader->events->sample_attr.exclude_kernel);
 	pthread_mutex_lock(&reader->lock);
-	reader->grip = grip;
+	reader->grip = reader->ticks.grip = grip;
 	pthread_mutex_unlock(&reader->lock);
-	int fds[1 + USP_MAX_LANES] = { reader->stop_fd };
-	for (size_t i = 0; i < reader->events->lane_count; i++)
-		fds[1 + i] = reader->feeds[i].lane->ring.fd;
-	struct usp_waiter *waiter = usp_waiter_create(fds, 1 + reader->events->lane_count);
-	sem_post(&reader->ready);
-	while (!reader->stopping) {
-		usp_waiter_wait(waiter, UINT64_MAX);
-		drain_all(reader, false);
-	}
-	drain_all(reader, true);
-	usp_waiter_destroy(waiter);
+	serve(reader);
 	return NULL;
 }
 
@@ -311,6 +446,8 @@ struct usp_error *usp_reader_create(const struct usp_source_context *context,
 	reader->capturer = usp_capturer_create(&context->options->profile.stacks, context->tracker,
 					       context->wake_fd);
 	usp_promptness_init(&reader->promptness, rings->samples[0].fds.count);
+	reader->sink = (struct usp_tick_sink){ take_kernel_tick, is_still };
+	usp_ticks_init(&reader->ticks, events, rings, &reader->sink);
 	pthread_mutex_init(&reader->lock, NULL);
 	sem_init(&reader->ready, 0, 0);
 	int code = pthread_create(&reader->thread, NULL, run, reader);
@@ -331,6 +468,7 @@ void usp_reader_destroy(struct usp_reader *reader)
 	if (!reader)
 		return;
 	usp_happenings_deinit(&reader->happenings);
+	usp_ticks_deinit(&reader->ticks);
 	usp_capturer_destroy(reader->capturer);
 	usp_map_deinit(&reader->event_of_thread);
 	sem_destroy(&reader->ready);
@@ -371,6 +509,9 @@ uint64_t usp_reader_collect(struct usp_reader *reader, uint64_t now_ns,
 	// A switch wakes nobody, so those that wait in the ring are fetched here. With no hold to
 	// spoil, samples are too.
 	uint64_t pending_ns = drain(reader, reader->context->options->hold == USP_HOLD_NONE);
+	if (pending_ns < now_ns &&
+	    now_ns - pending_ns > PROBE_PATIENCE_NS + 2 * reader->events->sample_attr.sample_period)
+		usp_ticks_stop_probing(&reader->ticks);
 	reader->is_starved |= pending_ns < now_ns && now_ns - pending_ns > STARVED_NS;
 	if (reader->is_starved)
 		pending_ns = drain(reader, true);

@@ -3,10 +3,10 @@
 #include <errno.h>
 #include <sys/mman.h>
 
-int usp_ring_init(struct usp_ring *ring, int fd, size_t size)
+static int map(struct usp_ring *ring, int fd, size_t size, int protection)
 {
 	size_t page_size = getpagesize();
-	void *mapping = mmap(NULL, page_size + size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+	void *mapping = mmap(NULL, page_size + size, protection, MAP_SHARED, fd, 0);
 	if (mapping == MAP_FAILED) {
 		int code = errno;
 		close(fd);
@@ -16,6 +16,16 @@ int usp_ring_init(struct usp_ring *ring, int fd, size_t size)
 		.fd = fd, .page = mapping, .data = (uint8_t *)mapping + page_size, .size = size
 	};
 	return 0;
+}
+
+int usp_ring_init(struct usp_ring *ring, int fd, size_t size)
+{
+	return map(ring, fd, size, PROT_READ | PROT_WRITE);
+}
+
+int usp_ring_init_overwritten(struct usp_ring *ring, int fd, size_t size)
+{
+	return map(ring, fd, size, PROT_READ);
 }
 
 void usp_ring_deinit(struct usp_ring *ring)
@@ -32,6 +42,15 @@ void usp_ring_refresh(struct usp_ring *ring)
 {
 	// Acquire: the records before the head must be read after it.
 	ring->head = __atomic_load_n(&ring->page->data_head, __ATOMIC_ACQUIRE);
+}
+
+uint64_t usp_ring_rewind(struct usp_ring *ring)
+{
+	usp_ring_refresh(ring);
+	// The head counts down from 0.
+	uint64_t newest = ring->head;
+	ring->head += USP_MIN(-newest, ring->size);
+	return newest;
 }
 
 bool usp_ring_read(struct usp_ring *ring, uint64_t *position, struct usp_cursor *ret)

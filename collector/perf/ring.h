@@ -18,11 +18,16 @@ struct usp_ring {
 
 // Takes over `fd`, also on failure. `size` is a power of two of pages. Returns 0 or an errno.
 int usp_ring_init(struct usp_ring *ring, int fd, size_t size);
+// The same for a ring that is never released, and in which the kernel overwrites the oldest
+// records.
+int usp_ring_init_overwritten(struct usp_ring *ring, int fd, size_t size);
 // Accepts zeroed storage.
 void usp_ring_deinit(struct usp_ring *ring);
 
 // Makes what the kernel has written so far visible.
 void usp_ring_refresh(struct usp_ring *ring);
+// For an overwritten ring that is written backwards: the position of its newest record.
+uint64_t usp_ring_rewind(struct usp_ring *ring);
 // The record at `*position`, which moves past it. False at the head. Its bytes last until the next
 // call, or until they are released.
 bool usp_ring_read(struct usp_ring *ring, uint64_t *position, struct usp_cursor *ret);

@@ -70,7 +70,7 @@ void usp_sideband_drain(struct usp_sideband *sideband, struct usp_perf_events *e
 		if (record.pid <= 0)
 			continue;
 		usp_tracker_apply(tracker, &record);
-		if (exits && record.type == PERF_RECORD_EXIT)
+		if (record.type == PERF_RECORD_EXIT)
 			*usp_vector_add(exits) =
 				(struct usp_happening){ .time_ns = record.time_ns,
 							.pid = record.pid,

@@ -20,6 +20,6 @@ struct usp_sideband {
 
 void usp_sideband_deinit(struct usp_sideband *sideband);
 // Applies every record from before `now_ns`, which was read before the call. Whatever led to such a
-// record is in a ring by then. Appends the threads' exits to `exits`, unless it is NULL.
+// record is in a ring by then. Appends the threads' exits to `exits`.
 void usp_sideband_drain(struct usp_sideband *sideband, struct usp_perf_events *events,
 			struct usp_tracker *tracker, uint64_t now_ns, struct usp_happenings *exits);

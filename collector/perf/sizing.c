@@ -18,6 +18,8 @@ enum {
 	THREADS_PER_LANE = 128,
 	MAX_BYTES_IN_LANES = 4 << 20,
 	MAX_SIDEBAND_RING = 256 << 10,
+	// Each time that it has been written over, the kernel raises an interrupt to wake nobody.
+	FAULT_RING = 16 << 10,
 	// How long a reader may be kept from its CPU before samples are lost.
 	WANTED_DELAY_MS = 30,
 	MIN_RECORDS = 6,
@@ -73,10 +75,17 @@ static uint64_t allowance_per_cpu(const struct usp_session_options *options, siz
 	return (shared / USP_MAX(options->sharers, 1) + limit.rlim_cur) / cpu_count;
 }
 
-// Each ring has a page of its own in front.
+size_t usp_fault_ring_size(void)
+{
+	return USP_MAX(FAULT_RING, getpagesize());
+}
+
+// Each ring has a page of its own in front. Probes get no room once the samples are short of it.
 static size_t locked_bytes(const struct usp_ring_sizes *sizes)
 {
-	return sizes->lanes * (sizes->samples + getpagesize()) + sizes->sideband + getpagesize();
+	size_t for_probes = sizes->cramped ? 0 : usp_fault_ring_size() + 5 * (size_t)getpagesize();
+	return sizes->lanes * (sizes->samples + getpagesize()) + sizes->sideband + getpagesize() +
+	       for_probes;
 }
 
 struct usp_ring_sizes usp_ring_sizes_choose(const struct usp_session_options *options,

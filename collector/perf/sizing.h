@@ -11,6 +11,7 @@ struct usp_ring_sizes {
 	bool cramped; // Far below what the rate calls for.
 };
 
+size_t usp_fault_ring_size(void);
 // `thread_count` is of those that get events of their own, not by inheritance.
 struct usp_ring_sizes usp_ring_sizes_choose(const struct usp_session_options *options,
 					    size_t cpu_count, size_t thread_count);

@@ -1,5 +1,6 @@
 // Sampling by perf events: joins the events, their readers and the ordering.
 #include "base/clock.h"
+#include "ledger.h"
 #include "reader.h"
 #include "retakes.h"
 #include "sideband.h"
@@ -17,6 +18,8 @@ enum { SAMPLES_PER_TICK = 128 };
 #define PURSUIT_TICK_NS (200 * USP_US)
 #define MIN_WALL_TICK_NS (500 * USP_US)
 #define CPU_CHECK_PERIOD_NS (2 * USP_SECOND)
+#define CLOCK_PERIOD_NS (200 * USP_MS)
+enum { CLOCKS_PER_PERIOD = 128 };
 #define LAST_STOPS_NS (20 * USP_MS)
 
 struct perf_source {
@@ -28,7 +31,9 @@ struct perf_source {
 	int stop_fd;
 	struct usp_sideband sideband;
 	struct usp_order order;
-	uint64_t tick_ns, next_tick_ns, next_batch_ns, next_cpu_check_ns;
+	uint64_t tick_ns, next_tick_ns, next_batch_ns, next_cpu_check_ns, next_clocks_ns;
+	bool has_ledger; // Samples are of a clock.
+	struct usp_ledger ledger;
 	bool wall, strict;
 	// In use with either.
 	struct usp_inspector inspector;
@@ -46,6 +51,14 @@ static void take(void *context, const struct usp_happening *happening)
 	struct perf_source *perf = context;
 	struct usp_sample *sample =
 		happening->kind == USP_HAPPENED_SAMPLE ? happening->sample : NULL;
+	if (perf->has_ledger)
+		usp_ledger_take(&perf->ledger, happening);
+	if (sample && !sample->count) {
+		usp_sample_destroy(sample);
+		return;
+	}
+	if (happening->kind == USP_HAPPENED_CLOCK)
+		return;
 	if (sample)
 		usp_tracker_attribute(perf->context->tracker, sample);
 	if (perf->wall)
@@ -61,7 +74,7 @@ static void take(void *context, const struct usp_happening *happening)
 static void drain_sideband(struct perf_source *perf, uint64_t now_ns)
 {
 	usp_sideband_drain(&perf->sideband, &perf->events, perf->context->tracker, now_ns,
-			   perf->wall || perf->strict ? &perf->order.pending : NULL);
+			   &perf->order.pending);
 	perf->source.lost_records = perf->sideband.lost;
 }
 
@@ -138,6 +151,10 @@ static uint64_t step(struct usp_source *source)
 		return perf->next_tick_ns;
 	if (now_ns >= perf->next_cpu_check_ns)
 		check_cpus(perf, now_ns);
+	if (perf->has_ledger && now_ns >= perf->next_clocks_ns) {
+		usp_ledger_read_clocks(&perf->ledger, CLOCKS_PER_PERIOD, &perf->order.pending);
+		perf->next_clocks_ns = now_ns + CLOCK_PERIOD_NS;
+	}
 	usp_waits_read(&perf->waits);
 	bool pursuing = usp_retakes_pursue(&perf->retakes);
 	perf->next_tick_ns = now_ns + (pursuing ? PURSUIT_TICK_NS : perf->tick_ns);
@@ -151,10 +168,12 @@ static void catch_up(struct usp_source *source)
 
 static void flush(struct usp_source *source)
 {
+	struct perf_source *perf = perf_of(source);
 	uint64_t now_ns = usp_now_ns();
-	drain_sideband(perf_of(source), now_ns);
-	pass_on(perf_of(source), now_ns);
-	usp_waits_flush(&perf_of(source)->waits, now_ns);
+	drain_sideband(perf, now_ns);
+	pass_on(perf, now_ns);
+	usp_ledger_flush(&perf->ledger);
+	usp_waits_flush(&perf->waits, now_ns);
 }
 
 static void let_go(struct usp_source *source)
@@ -175,6 +194,11 @@ static void stop_readers(struct perf_source *perf)
 static void finish(struct usp_source *source)
 {
 	struct perf_source *perf = perf_of(source);
+	// What the threads do from here on is no part of the recording.
+	if (perf->has_ledger) {
+		flush(source);
+		usp_ledger_read_clocks(&perf->ledger, SIZE_MAX, &perf->order.pending);
+	}
 	// Without the events, no switch would be reported against the last samples.
 	*usp_vector_add(&perf->order.pending) = (struct usp_happening){
 		.time_ns = usp_now_ns(), .kind = USP_HAPPENED_BLINDNESS, .end_ns = UINT64_MAX
@@ -182,6 +206,7 @@ static void finish(struct usp_source *source)
 	usp_perf_events_disable(&perf->events);
 	stop_readers(perf);
 	flush(source);
+	usp_ledger_deinit(&perf->ledger);
 	uint64_t deadline_ns = usp_now_ns() + LAST_STOPS_NS;
 	usp_waits_deinit(&perf->waits);
 	while (usp_retakes_pursue(&perf->retakes) && usp_now_ns() < deadline_ns)
@@ -196,6 +221,7 @@ static void destroy(struct usp_source *source)
 	for (size_t i = 0; i < perf->reader_count; i++)
 		usp_reader_destroy(perf->readers[i]);
 	free(perf->readers);
+	usp_ledger_deinit(&perf->ledger);
 	usp_waits_deinit(&perf->waits);
 	usp_inspector_deinit(&perf->inspector);
 	usp_perf_events_deinit(&perf->events);
@@ -213,6 +239,19 @@ static void adopt_waiting_threads(struct perf_source *perf, const struct usp_ids
 		usp_proc_threads(*pid, &tids);
 		usp_vector_each (tid, &tids)
 			usp_waits_adopt(&perf->waits, *pid, *tid);
+	}
+}
+
+static void adopt_clocks(struct perf_source *perf, const struct usp_ids *pids)
+{
+	const struct usp_session_options *options = perf->context->options;
+	if (options->target == USP_TARGET_COMMAND)
+		usp_ledger_adopt(&perf->ledger, options->pid, options->pid);
+	usp_vector_each (pid, pids) {
+		USP_CLEANUP(usp_ids_deinit) struct usp_ids tids = { 0 };
+		usp_proc_threads(*pid, &tids);
+		usp_vector_each (tid, &tids)
+			usp_ledger_adopt(&perf->ledger, *pid, *tid);
 	}
 }
 
@@ -255,6 +294,8 @@ static struct usp_error *start(struct perf_source *perf)
 	if (perf->wall || perf->strict)
 		*usp_vector_add(&perf->source.fds) = perf->inspector.tracer.signal_fd;
 	perf->retakes.full_slice_size = events->sample_attr.sample_stack_user;
+	if (perf->has_ledger)
+		adopt_clocks(perf, &pids);
 	usp_perf_events_enable(events);
 	if (perf->wall)
 		adopt_waiting_threads(perf, &pids);
@@ -277,6 +318,8 @@ struct usp_error *usp_perf_source_create(const struct usp_source_context *contex
 	perf->stop_fd = -1;
 	perf->wall = context->options->profile.wall;
 	perf->strict = context->options->hold == USP_HOLD_PTRACE;
+	perf->has_ledger = context->options->event->is_clock;
+	perf->ledger.context = context;
 	perf->tick_ns = choose_tick(perf);
 	perf->waits = (struct usp_waits){ .context = context, .inspector = &perf->inspector };
 	perf->retakes = (struct usp_retakes){ .context = context, .inspector = &perf->inspector };

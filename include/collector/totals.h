@@ -19,6 +19,7 @@ enum usp_doubt {
 	USP_DOUBT_NOT_READY,
 	USP_DOUBT_INCONSISTENT,
 	USP_DOUBT_KERNEL_TICK, // The reader was not there for a tick that the kernel dropped.
+	USP_DOUBT_KERNEL_STACK,
 	USP_DOUBT_COUNT,
 };
 

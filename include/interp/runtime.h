@@ -20,6 +20,10 @@ struct usp_hold {
 	// Of the sampled instant. A thread that waits in the kernel may have only pc and sp.
 	const struct usp_regs *regs;
 	const struct usp_walk *walk; // With saved registers. It may have stopped short.
+	// The thread is in the kernel, and its walk is the likeliest that a search of a stack
+	// found. That may be a fiber's that is not running. The runtime's own data must bear the
+	// walk out.
+	bool was_searched;
 	struct usp_memory *memory; // The slice, and behind it the live process.
 	pid_t tid; // In our pid namespace, which may not be the target's.
 	size_t max_depth; // Capture no more frames than this, keeping the innermost.

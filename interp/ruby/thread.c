@@ -161,7 +161,9 @@ static bool take_snapshot(const struct usp_ruby *ruby, const struct usp_hold *ho
 	return hint->context && usp_memory_read_pieces(hold->memory, pieces, USP_COUNT(pieces)) &&
 	       is_own_context(ruby, hold, ret->context) &&
 	       ret->context[USP_RUBY_EC_THREAD / 8] == hint->thread &&
-	       ret->thread[USP_RUBY_THREAD_VM / 8] == hint->vm;
+	       ret->thread[USP_RUBY_THREAD_VM / 8] == hint->vm &&
+	       (!hold->was_searched ||
+		ret->thread[ruby->facts->layout->thread_ec / 8] == hint->context);
 }
 
 // The collector's flag is for the whole process. Its thread is the one that holds the lock of its

@@ -1,0 +1,172 @@
+#include "stack_search.h"
+
+#include <sys/syscall.h>
+
+enum {
+	THREAD_SLOTS = 256,
+	STACKS_PER_THREAD = 3, // Fibers have their own.
+	PAGE_SIZE = 4096,
+	CHUNK_SIZE = 4 * PAGE_SIZE,
+	NEAR_BELOW = 12 << 10,
+	NEAR_ABOVE = 20 << 10,
+	// Far enough to get past a buffer of 256 KiB.
+	FAR_REACH = 288 << 10,
+	TOP_REACH = 48 << 10,
+	MAX_FAR_REST = 16,
+};
+
+struct stack {
+	uint64_t root_pc, root_sp, sp;
+};
+
+union hints {
+	struct {
+		struct stack stacks[STACKS_PER_THREAD]; // The last used first.
+		// Wide searches in a row that found no more than the narrow one, and how many are
+		// to be left out for that.
+		uint32_t far_misses, far_rest;
+	};
+	uint64_t words[STACKS_PER_THREAD * 3 + 1];
+};
+
+struct search {
+	struct usp_unwinder *unwinder;
+	const struct usp_unwind_request *request;
+	struct usp_buffer *room;
+	struct usp_sample *draft;
+};
+
+void usp_stack_hints_init(struct usp_memo *hints)
+{
+	usp_memo_init(hints, THREAD_SLOTS, sizeof(union hints) / sizeof(uint64_t));
+}
+
+static union hints get_hints(const struct usp_image *image, pid_t tid)
+{
+	union hints hints;
+	if (!usp_memo_get(&image->stack_hints, tid, hints.words))
+		memset(&hints, 0, sizeof(hints));
+	return hints;
+}
+
+static void move_to_front(union hints *hints, const struct usp_walk *walk)
+{
+	const struct usp_frame *root = &walk->frames[walk->count - 1];
+	size_t index = 0;
+	while (index < STACKS_PER_THREAD - 1 && hints->stacks[index].root_sp != root->sp)
+		index++;
+	memmove(hints->stacks + 1, hints->stacks, index * sizeof(*hints->stacks));
+	hints->stacks[0] = (struct stack){ root->pc, root->sp, walk->frames[0].sp };
+}
+
+void usp_stack_hints_note(struct usp_image *image, pid_t tid, const struct usp_walk *walk)
+{
+	// Generated code may run on a stack of its own, from which it makes no system call.
+	if (walk->count < 2 || walk->stop == USP_STOP_DEFERRED || walk->stop == USP_STOP_MAX_DEPTH)
+		return;
+	union hints hints = get_hints(image, tid);
+	uint64_t sp = walk->frames[0].sp;
+	struct stack *last = hints.stacks;
+	if (walk->stop != USP_STOP_ROOT && last->root_sp - sp < FAR_REACH)
+		last->sp = sp;
+	else
+		move_to_front(&hints, walk);
+	usp_memo_put(&image->stack_hints, tid, hints.words);
+}
+
+// Reads down from `high` as far as the stack goes, which may be less than to `low`.
+static void read_stack(const struct search *search, uint64_t low, uint64_t high)
+{
+	struct usp_memory *memory = search->request->memory;
+	low -= low % PAGE_SIZE;
+	memory->slice_size = search->room->size = 0;
+	uint8_t *bytes = usp_buffer_extend(search->room, high - low);
+	uint64_t start = memory->read(memory, low, bytes, high - low) == high - low ? low : high;
+	for (size_t step = CHUNK_SIZE; start > low && step >= PAGE_SIZE;) {
+		uint64_t next = start - USP_MIN(start - low, (start - 1) % step + 1);
+		if (memory->read(memory, next, bytes + (next - low), start - next) == start - next)
+			start = next;
+		else
+			step /= CHUNK_SIZE / PAGE_SIZE;
+	}
+	memory->slice_addr = start;
+	memory->slice = bytes + (start - low);
+	memory->slice_size = high - start;
+}
+
+static bool search_around(const struct search *search, const struct stack *stack, size_t below,
+			  size_t above)
+{
+	struct usp_sample *draft = search->draft;
+	// A signal's handler may run on a stack of its own, anywhere.
+	uint64_t high = stack->sp + USP_MIN(above, stack->root_sp - stack->sp);
+	read_stack(search, stack->sp - USP_MIN(below, stack->sp), high - high % sizeof(uint64_t));
+	draft->search = (struct usp_search){ .root_pc = stack->root_pc, .root_sp = stack->root_sp };
+	return usp_unwind_search(search->unwinder, search->request, &draft->search, &draft->walk);
+}
+
+static size_t count_proved(const struct usp_sample *draft)
+{
+	return draft->walk.count - draft->search.first_proved;
+}
+
+// For a thread that has given no sample. glibc keeps the head of its robust list at the top of its
+// stack, unless it is a process's first thread. A child of vfork has none.
+static uint64_t find_top(const struct usp_sample *draft)
+{
+	struct usp_proc_stat stat;
+	uint64_t head = 0;
+	size_t size;
+	if (syscall(SYS_get_robust_list, draft->tid, &head, &size) != 0 || !head ||
+	    draft->tid != draft->pid || draft->capture_plan->image->was_forked_by_thread)
+		return head;
+	return usp_proc_stat(draft->pid, draft->tid, &stat) ? stat.stack_addr : 0;
+}
+
+static void search_last_stack(const struct search *search, union hints *hints)
+{
+	const struct usp_sample *draft = search->draft;
+	bool found = search_around(search, hints->stacks, NEAR_BELOW, NEAR_ABOVE);
+	if (draft->search.is_settled)
+		return;
+	if (found && hints->far_rest) {
+		hints->far_rest--;
+		return;
+	}
+	size_t count = draft->walk.count;
+	search_around(search, hints->stacks, FAR_REACH, FAR_REACH);
+	hints->far_rest = draft->walk.count == count ? hints->far_misses : 0;
+	hints->far_misses =
+		draft->walk.count == count ? USP_MIN(hints->far_misses + 1, MAX_FAR_REST) : 0;
+}
+
+// A fiber that is suspended is in no system call, so of a thread's stacks one at most is settled.
+static void search_stacks(const struct search *search, union hints *hints)
+{
+	search_last_stack(search, hints);
+	if (count_proved(search->draft) || !hints->stacks[1].root_sp)
+		return;
+	for (size_t i = 1; i < STACKS_PER_THREAD && hints->stacks[i].root_sp; i++)
+		if (search_around(search, &hints->stacks[i], NEAR_BELOW, NEAR_ABOVE) &&
+		    search->draft->search.is_settled)
+			return;
+	search_around(search, hints->stacks, NEAR_BELOW, NEAR_ABOVE);
+}
+
+bool usp_stack_search(struct usp_unwinder *unwinder, const struct usp_unwind_request *request,
+		      struct usp_buffer *room, struct usp_sample *draft)
+{
+	const struct search search = { unwinder, request, room, draft };
+	struct usp_image *image = draft->capture_plan->image;
+	union hints hints = get_hints(image, draft->tid);
+	const struct stack top = { .sp = hints.stacks[0].root_sp ? 0 : find_top(draft) };
+	draft->walk.count = 0;
+	if (top.sp)
+		search_around(&search, &top, TOP_REACH, 0);
+	else if (hints.stacks[0].root_sp)
+		search_stacks(&search, &hints);
+	if (count_proved(draft) && draft->walk.stop == USP_STOP_ROOT)
+		move_to_front(&hints, &draft->walk);
+	usp_memo_put(&image->stack_hints, draft->tid, hints.words);
+	return draft->walk.count;
+}
