@@ -35,6 +35,8 @@ def copy_programs(build: Path, folder: str) -> None:
     for source in (*sources.glob("workloads/*.*"), *sources.glob("probes/*.c")):
         built = build / "tools/bench" / source.parent.name / source.stem
         shutil.copy(built if source.suffix == ".c" else source, folder)
+    for name in ("kernel_time_fp", "cpu_clock.so"):
+        shutil.copy(build / "tools/bench/workloads" / name, folder)
 
 
 @contextmanager
