@@ -22,6 +22,15 @@ KERNEL_TIME = {
 }
 
 
+def seconds_for(language: str, mode: str) -> int:
+    """How long kernel_time must run at 999 Hz for 3 points to be 3.5 standard deviations.
+
+    Long phases have next to no noise, but a napping thread's samples fall as if at random. An
+    Erlang server's truth is itself nearly a point off, for its moves between schedulers.
+    """
+    return 2 if mode == "phases" else 6 if language == "Erlang" else 4
+
+
 class Truth(NamedTuple):
     functions: dict[str, float]
     total: float

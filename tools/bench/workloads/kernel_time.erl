@@ -43,7 +43,7 @@ rounds(Mode, Duration, Parts) ->
 take_turn("phases", Phases, Part) ->
     run_for(Phases, Part);
 take_turn("server", _, Part) ->
-    After = run_for(0.002 + 0.003 * rand:uniform(), Part),
+    After = run_for(0.0035 + 0.0015 * rand:uniform(), Part),
     receive after 1 -> After end.
 
 run_for(Round, #part{run = Run, share = Share, spent = Spent, done = Done} = Part) ->
