@@ -1,0 +1,75 @@
+"""Time in the kernel is charged to the function that spent it, without privilege."""
+import pytest
+
+from harness import shares
+from harness.shares import Timed, in_kernel
+
+MODES = ("phases", "server")
+LEAST_IN_KERNEL = {"long_calls": 0.6, "short_calls": 0.2, "page_faults": 0.3,
+                   "call_then_faults": 0.3, "big_frame": 0.6}
+
+
+@pytest.fixture(scope="module", ids="-".join,
+                params=[(language, mode) for language in shares.LANGUAGES for mode in MODES])
+def timed(request, module_box):
+    return Timed.record(module_box, *shares.kernel_time(module_box, *request.param))
+
+
+def test_each_function_has_its_share(timed):
+    timed.require_shares()
+
+
+def test_the_functions_keep_all_their_time(timed):
+    timed.require_all_time()
+
+
+def test_kernel_samples_stand_on_the_function_that_entered_the_kernel(timed):
+    assert not timed.recording.stacks.where(lambda stack: "[kernel]" in stack.frames[:-1])
+    for function in timed.truth.functions:
+        if function in LEAST_IN_KERNEL:
+            timed.under(function).require(in_kernel, LEAST_IN_KERNEL[function])
+        else:
+            timed.under(function).require(lambda stack: not in_kernel(stack), 0.95)
+    # Its one system call is over in a moment, whatever it leaves on the stack.
+    for function in {"call_then_faults", "call_then_compute"} & set(timed.truth.functions):
+        timed.under(function).require(lambda stack: "getppid" not in "".join(stack.names), 0.95)
+
+
+def test_user_and_kernel_time_make_one_box_of_the_graph(timed):
+    def callers(stack):
+        return stack.process, stack.markers, stack.frames[:timed.truth.place(stack.frames)]
+
+    # These two have enough samples of both kinds. A page fault may have few in user code, so its
+    # callers are also taken from the pure computation, which has the same.
+    for function in ("short_calls", "page_faults"):
+        stacks = timed.under(function).where(lambda stack: stack.verified)
+        user = stacks.where(lambda stack: not in_kernel(stack)) + timed.under("compute")
+        boxes = {callers(stack) for stack in user if stack.whole and stack.verified}
+        stacks.where(in_kernel).require(lambda stack: callers(stack) in boxes, 0.95)
+
+
+@pytest.mark.parametrize("language", ["Python", "C"])
+def test_wall_time_includes_the_kernel(box, language):
+    timed = Timed.record(box, *shares.kernel_time(box, language, "phases"), flags=["--wall"])
+    timed.require_shares()
+    timed.under("long_calls").require(in_kernel, 0.6, samples=400)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_stop_gives_native_kernel_time_whole_stacks(box, mode):
+    timed = Timed.record(box, *shares.kernel_time(box, "C", mode), flags=["--hold=ptrace"])
+    timed.recording.stacks.where(in_kernel).require(
+        lambda stack: stack.whole and stack.verified, 0.99, samples=800)
+    timed.require_shares()
+
+
+@pytest.mark.guest
+@pytest.mark.parametrize("language", [
+    pytest.param("C", marks=pytest.mark.sanitize),
+    pytest.param("Python", marks=pytest.mark.sanitize), "Ruby", "LuaJIT", "Erlang"])
+def test_a_short_run_on_any_machine(box, language):
+    timed = Timed.record(box, *shares.kernel_time(box, language, "phases", 0.8))
+    timed.under("long_calls").require(in_kernel, 0.5, samples=100)
+    timed.under("compute").require(lambda stack: not in_kernel(stack), 0.8, samples=20)
+    # A slow machine fails more holds, and fails them unevenly.
+    timed.require_shares(points=10)
