@@ -1,5 +1,8 @@
 # `make bench` prints the tables of docs/performance.md. BENCH='names' picks among them.
 PACKAGES_bench += python3 time linux-perf g++ ruby luajit erlang-base erlang-dev
+# The servers' own packages would start services. redis-tools holds Redis itself, and
+# suite/servers.py unpacks PostgreSQL in the scratch folder; the others here are its libraries.
+PACKAGES_bench += redis-tools libpq5 libicu-dev libxml2 tzdata
 BENCH_SOURCES := $(wildcard tools/bench/probes/*.c tools/bench/workloads/*.c)
 BENCH_PROGRAMS := $(BENCH_SOURCES:%.c=$(BUILD)/%)
 BENCH_BUILT := $(BUILD)/tools/bench/workloads

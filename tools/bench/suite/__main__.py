@@ -6,11 +6,14 @@ target is only marked.
 import sys
 from pathlib import Path
 
-from suite import attached, compiling, intrusion, limits, memory, merging, programs, stage
+from suite import (accuracy, attached, compiling, intrusion, limits, memory, merging, programs,
+                   servers, stage)
 from suite.checks import BadRun
 from suite.figures import HEADER
 
 TABLES = {
+    "accuracy": accuracy.accuracy,
+    "servers": servers.servers,
     "cost": attached.cost,
     "slowdown": intrusion.slowdown,
     "hold": intrusion.hold,
