@@ -17,6 +17,8 @@ enum {
 
 struct stack {
 	uint64_t root_pc, root_sp, sp;
+	// The stack is known to reach this far down. A read below it could make the kernel grow it.
+	uint64_t floor;
 };
 
 union hints {
@@ -26,7 +28,7 @@ union hints {
 		// to be left out for that.
 		uint32_t far_misses, far_rest;
 	};
-	uint64_t words[STACKS_PER_THREAD * 3 + 1];
+	uint64_t words[STACKS_PER_THREAD * 4 + 1];
 };
 
 struct search {
@@ -55,8 +57,11 @@ static void move_to_front(union hints *hints, const struct usp_walk *walk)
 	size_t index = 0;
 	while (index < STACKS_PER_THREAD - 1 && hints->stacks[index].root_sp != root->sp)
 		index++;
+	uint64_t floor = walk->frames[0].sp;
+	if (hints->stacks[index].root_sp == root->sp)
+		floor = USP_MIN(floor, hints->stacks[index].floor);
 	memmove(hints->stacks + 1, hints->stacks, index * sizeof(*hints->stacks));
-	hints->stacks[0] = (struct stack){ root->pc, root->sp, walk->frames[0].sp };
+	hints->stacks[0] = (struct stack){ root->pc, root->sp, walk->frames[0].sp, floor };
 }
 
 void usp_stack_hints_note(struct usp_image *image, pid_t tid, const struct usp_walk *walk)
@@ -67,10 +72,12 @@ void usp_stack_hints_note(struct usp_image *image, pid_t tid, const struct usp_w
 	union hints hints = get_hints(image, tid);
 	uint64_t sp = walk->frames[0].sp;
 	struct stack *last = hints.stacks;
-	if (walk->stop != USP_STOP_ROOT && last->root_sp - sp < FAR_REACH)
+	if (walk->stop != USP_STOP_ROOT && last->root_sp - sp < FAR_REACH) {
 		last->sp = sp;
-	else
+		last->floor = USP_MIN(last->floor, sp);
+	} else {
 		move_to_front(&hints, walk);
+	}
 	usp_memo_put(&image->stack_hints, tid, hints.words);
 }
 
@@ -100,9 +107,18 @@ static bool search_around(const struct search *search, const struct stack *stack
 	struct usp_sample *draft = search->draft;
 	// A signal's handler may run on a stack of its own, anywhere.
 	uint64_t high = stack->sp + USP_MIN(above, stack->root_sp - stack->sp);
-	read_stack(search, stack->sp - USP_MIN(below, stack->sp), high - high % sizeof(uint64_t));
+	read_stack(search, USP_MAX(stack->sp - USP_MIN(below, stack->sp), stack->floor),
+		   high - high % sizeof(uint64_t));
 	draft->search = (struct usp_search){ .root_pc = stack->root_pc, .root_sp = stack->root_sp };
 	return usp_unwind_search(search->unwinder, search->request, &draft->search, &draft->walk);
+}
+
+static void lower_floor(const struct search *search, struct stack *stack, size_t below)
+{
+	const uint64_t low = stack->sp - USP_MIN(below, stack->sp);
+	if (low < stack->floor)
+		stack->floor = usp_proc_lowest_used(search->draft->pid, search->draft->tid, low,
+						    stack->floor);
 }
 
 static size_t count_proved(const struct usp_sample *draft)
@@ -134,6 +150,7 @@ static void search_last_stack(const struct search *search, union hints *hints)
 		return;
 	}
 	size_t count = draft->walk.count;
+	lower_floor(search, hints->stacks, FAR_REACH);
 	search_around(search, hints->stacks, FAR_REACH, FAR_REACH);
 	hints->far_rest = draft->walk.count == count ? hints->far_misses : 0;
 	hints->far_misses =
@@ -159,12 +176,15 @@ bool usp_stack_search(struct usp_unwinder *unwinder, const struct usp_unwind_req
 	const struct search search = { unwinder, request, room, draft };
 	struct usp_image *image = draft->capture_plan->image;
 	union hints hints = get_hints(image, draft->tid);
-	const struct stack top = { .sp = hints.stacks[0].root_sp ? 0 : find_top(draft) };
+	struct stack top = { .sp = hints.stacks[0].root_sp ? 0 : find_top(draft) };
 	draft->walk.count = 0;
-	if (top.sp)
+	if (top.sp) {
+		top.floor = top.sp;
+		lower_floor(&search, &top, TOP_REACH);
 		search_around(&search, &top, TOP_REACH, 0);
-	else if (hints.stacks[0].root_sp)
+	} else if (hints.stacks[0].root_sp) {
 		search_stacks(&search, &hints);
+	}
 	if (count_proved(draft) && draft->walk.stop == USP_STOP_ROOT)
 		move_to_front(&hints, &draft->walk);
 	usp_memo_put(&image->stack_hints, draft->tid, hints.words);

@@ -43,6 +43,23 @@ bool usp_proc_read(struct usp_buffer *text, const char *path_format, ...)
 	return got == 0;
 }
 
+uint64_t usp_proc_lowest_used(pid_t pid, pid_t tid, uint64_t low, uint64_t high)
+{
+	const uint64_t page_size = getpagesize(), present_or_swapped = UINT64_C(3) << 62;
+	uint64_t entries[128];
+	const uint64_t end = high / page_size;
+	const uint64_t first = USP_MAX(low / page_size, end - USP_MIN(end, USP_COUNT(entries)));
+	char path[64];
+	snprintf(path, sizeof(path), "/proc/%d/task/%d/pagemap", pid, tid);
+	USP_CLEANUP(usp_closep) int fd = open(path, O_RDONLY | O_CLOEXEC);
+	ssize_t got = pread(fd, entries, (end - first) * sizeof(*entries),
+			    (off_t)(first * sizeof(*entries)));
+	for (ssize_t i = 0; i < got / (ssize_t)sizeof(*entries); i++)
+		if (entries[i] & present_or_swapped)
+			return (first + i) * page_size;
+	return high;
+}
+
 static bool parse_number(const char *text, long *ret)
 {
 	char *end;

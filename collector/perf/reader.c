@@ -210,7 +210,6 @@ static bool is_still(struct usp_tick_sink *sink, pid_t tid)
 {
 	struct usp_reader *reader = USP_CONTAINER_OF(sink, struct usp_reader, sink);
 	struct usp_record later;
-	// bytes.
 	for (uint64_t position = reader->position;
 	     next_record(reader, reader->feed, &position, &later);)
 		if (later.type == PERF_RECORD_LOST ||

@@ -73,6 +73,9 @@ static inline bool usp_wait_saw_end(const siginfo_t *info)
 }
 
 // These append.
+// The lowest page in [low, high) that the process has touched, or `high`. It touches none itself.
+uint64_t usp_proc_lowest_used(pid_t pid, pid_t tid, uint64_t low, uint64_t high);
+
 void usp_proc_all(struct usp_ids *pids);
 void usp_proc_threads(pid_t pid, struct usp_ids *tids);
 // The process and all below it, except ourselves.
