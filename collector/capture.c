@@ -277,8 +277,11 @@ static bool unwind_from_fault(struct usp_capturer *capturer, struct usp_sample *
 {
 	draft->slice = copy_stack(capturer, stack_pointer(draft), STILL_SLICE_SIZE);
 	use_slice(capturer, draft);
-	unwind(capturer, draft, true, NULL);
-	if (draft->walk.stop == USP_STOP_UNMAPPED || draft->walk.stop == USP_STOP_BAD_FRAME)
+	struct usp_step_hook hook;
+	const struct usp_unwind_request request = start_walk(capturer, draft, &hook);
+	usp_unwind(capturer->unwinder, &request, &draft->regs, &draft->walk);
+	if (draft->walk.stop == USP_STOP_UNMAPPED || draft->walk.stop == USP_STOP_BAD_FRAME ||
+	    !usp_unwind_calls_agree(capturer->unwinder, &request, &draft->walk))
 		return false;
 	usp_stack_hints_note(draft->capture_plan->image, draft->tid, &draft->walk);
 	return true;

@@ -242,9 +242,9 @@ static enum usp_doubt decode_runtimes(struct usp_resolver *resolver,
 	return USP_DOUBT_NONE;
 }
 
-// A runtime that finds its frames in a walk proves the walk from there outwards. Returns whether
-// any native frame is left.
-static bool hide_unproved(struct usp_resolver *resolver, const struct usp_sample *sample)
+// A runtime that finds its frames in a walk proves the walk from there outwards. Returns how many
+// native frames it has hidden.
+static size_t hide_unproved(struct usp_resolver *resolver, const struct usp_sample *sample)
 {
 	struct usp_merge *merge = &resolver->merge;
 	size_t count = resolver->walk.count, first = USP_MIN(sample->search.first_proved, count);
@@ -258,7 +258,7 @@ static bool hide_unproved(struct usp_resolver *resolver, const struct usp_sample
 	// The stand-in.
 	first += !first && count && !resolver->walk.frames[0].pc;
 	memset(merge->hidden, true, first);
-	return first < count;
+	return first;
 }
 
 static void add_native(struct usp_places *places, const struct usp_frame *frame)
@@ -326,7 +326,8 @@ struct usp_resolved usp_resolve(struct usp_resolver *resolver, const struct usp_
 		reset_merge(resolver);
 	else if (!sample->held && !resolver->offline && resolver->walk.stop == USP_STOP_NO_MEMORY)
 		resolved.doubt = why_uncaptured(sample, NULL);
-	if (sample->was_searched && !hide_unproved(resolver, sample)) {
+	size_t unproved = sample->was_searched ? hide_unproved(resolver, sample) : 0;
+	if (sample->was_searched && unproved == resolver->walk.count) {
 		resolver->walk.stop = USP_STOP_IN_KERNEL;
 		// The thread may be anywhere, and so in interpreted code.
 		if (!resolved.doubt && !merge->frames.count && sample->plan->interps.count)
@@ -339,6 +340,9 @@ struct usp_resolved usp_resolve(struct usp_resolver *resolver, const struct usp_
 
 	if (sample->in_kernel)
 		*usp_vector_add(places) = (struct usp_place){ .kind = USP_PLACE_IN_KERNEL };
+	// Or the last function that is proved would seem to have made the system call.
+	if (unproved && unproved < resolver->walk.count && !merge->frames.count && !resolved.doubt)
+		*usp_vector_add(places) = (struct usp_place){ .kind = USP_PLACE_UNMAPPED };
 	add_kernel(places, sample->kernel_chain);
 	interleave(resolver, sample->plan->interps.count, places);
 	resolved.depth = places->count - resolved.first_place;

@@ -7,28 +7,32 @@ enum {
 	STACKS_PER_THREAD = 3, // Fibers have their own.
 	PAGE_SIZE = 4096,
 	CHUNK_SIZE = 4 * PAGE_SIZE,
-	NEAR_BELOW = 12 << 10,
-	NEAR_ABOVE = 20 << 10,
+	NEAR_REACH = 12 << 10,
 	// Far enough to get past a buffer of 256 KiB.
 	FAR_REACH = 288 << 10,
 	TOP_REACH = 48 << 10,
-	MAX_FAR_REST = 16,
+	MAX_FAR_REST = 32,
+	UNSETTLED_COST = 4,
+	DEPTH_LASTS_SEARCHES = 1024,
 };
 
 struct stack {
 	uint64_t root_pc, root_sp, sp;
 	// The stack is known to reach this far down. A read below it could make the kernel grow it.
 	uint64_t floor;
+	// The deepest branch that recent searches saw, or 0. A function with a large frame can be
+	// running there while its frame holds what looks like the stack of another.
+	uint64_t lowest_sp, searches_since;
 };
 
 union hints {
 	struct {
 		struct stack stacks[STACKS_PER_THREAD]; // The last used first.
-		// Wide searches in a row that found no more than the narrow one, and how many are
-		// to be left out for that.
+		// Far searches in a row that found nothing deeper, and how many are to be left out
+		// for that.
 		uint32_t far_misses, far_rest;
 	};
-	uint64_t words[STACKS_PER_THREAD * 4 + 1];
+	uint64_t words[STACKS_PER_THREAD * 6 + 1];
 };
 
 struct search {
@@ -57,11 +61,14 @@ static void move_to_front(union hints *hints, const struct usp_walk *walk)
 	size_t index = 0;
 	while (index < STACKS_PER_THREAD - 1 && hints->stacks[index].root_sp != root->sp)
 		index++;
-	uint64_t floor = walk->frames[0].sp;
-	if (hints->stacks[index].root_sp == root->sp)
-		floor = USP_MIN(floor, hints->stacks[index].floor);
+	struct stack stack = hints->stacks[index];
+	if (stack.root_sp != root->sp)
+		stack = (struct stack){ .root_sp = root->sp, .floor = UINT64_MAX };
+	stack.root_pc = root->pc;
+	stack.sp = walk->frames[0].sp;
+	stack.floor = USP_MIN(stack.floor, stack.sp);
 	memmove(hints->stacks + 1, hints->stacks, index * sizeof(*hints->stacks));
-	hints->stacks[0] = (struct stack){ root->pc, root->sp, walk->frames[0].sp, floor };
+	hints->stacks[0] = stack;
 }
 
 void usp_stack_hints_note(struct usp_image *image, pid_t tid, const struct usp_walk *walk)
@@ -101,16 +108,31 @@ static void read_stack(const struct search *search, uint64_t low, uint64_t high)
 	memory->slice_size = high - start;
 }
 
-static bool search_around(const struct search *search, const struct stack *stack, size_t below,
-			  size_t above)
+static void note_lowest(struct stack *stack, uint64_t sp)
+{
+	if (!sp)
+		return;
+	if (!stack->lowest_sp || sp < stack->lowest_sp ||
+	    ++stack->searches_since > DEPTH_LASTS_SEARCHES)
+		stack->lowest_sp = sp;
+	if (sp < stack->lowest_sp + NEAR_REACH)
+		stack->searches_since = 0;
+}
+
+static bool search_around(const struct search *search, struct stack *stack, size_t below)
 {
 	struct usp_sample *draft = search->draft;
 	// A signal's handler may run on a stack of its own, anywhere.
-	uint64_t high = stack->sp + USP_MIN(above, stack->root_sp - stack->sp);
-	read_stack(search, USP_MAX(stack->sp - USP_MIN(below, stack->sp), stack->floor),
-		   high - high % sizeof(uint64_t));
+	uint64_t high =
+		stack->sp + (stack->root_sp ? USP_MIN(FAR_REACH, stack->root_sp - stack->sp) : 0);
+	uint64_t low = stack->sp - stack->lowest_sp < FAR_REACH ? stack->lowest_sp : stack->sp;
+	low -= USP_MIN(low, USP_MAX(below - USP_MIN(below, stack->sp - low), NEAR_REACH));
+	read_stack(search, USP_MAX(low, stack->floor), high - high % sizeof(uint64_t));
 	draft->search = (struct usp_search){ .root_pc = stack->root_pc, .root_sp = stack->root_sp };
-	return usp_unwind_search(search->unwinder, search->request, &draft->search, &draft->walk);
+	bool found =
+		usp_unwind_search(search->unwinder, search->request, &draft->search, &draft->walk);
+	note_lowest(stack, draft->search.lowest_sp);
+	return found;
 }
 
 static void lower_floor(const struct search *search, struct stack *stack, size_t below)
@@ -139,22 +161,22 @@ static uint64_t find_top(const struct usp_sample *draft)
 	return usp_proc_stat(draft->pid, draft->tid, &stat) ? stat.stack_addr : 0;
 }
 
+// A far search is for when a near one has failed, and for now and then.
 static void search_last_stack(const struct search *search, union hints *hints)
 {
-	const struct usp_sample *draft = search->draft;
-	bool found = search_around(search, hints->stacks, NEAR_BELOW, NEAR_ABOVE);
-	if (draft->search.is_settled)
-		return;
-	if (found && hints->far_rest) {
-		hints->far_rest--;
+	struct stack *stack = hints->stacks;
+	if (hints->far_rest && search_around(search, stack, NEAR_REACH)) {
+		hints->far_rest -= USP_MIN(hints->far_rest,
+					   search->draft->search.is_settled ? 1 : UNSETTLED_COST);
 		return;
 	}
-	size_t count = draft->walk.count;
-	lower_floor(search, hints->stacks, FAR_REACH);
-	search_around(search, hints->stacks, FAR_REACH, FAR_REACH);
-	hints->far_rest = draft->walk.count == count ? hints->far_misses : 0;
-	hints->far_misses =
-		draft->walk.count == count ? USP_MIN(hints->far_misses + 1, MAX_FAR_REST) : 0;
+	const uint64_t lowest_sp = stack->lowest_sp;
+	lower_floor(search, stack, FAR_REACH);
+	search_around(search, stack, FAR_REACH);
+	hints->far_misses = stack->lowest_sp + NEAR_REACH < lowest_sp
+				    ? 0
+				    : USP_MIN(hints->far_misses + 1, MAX_FAR_REST);
+	hints->far_rest = hints->far_misses;
 }
 
 // A fiber that is suspended is in no system call, so of a thread's stacks one at most is settled.
@@ -164,10 +186,10 @@ static void search_stacks(const struct search *search, union hints *hints)
 	if (count_proved(search->draft) || !hints->stacks[1].root_sp)
 		return;
 	for (size_t i = 1; i < STACKS_PER_THREAD && hints->stacks[i].root_sp; i++)
-		if (search_around(search, &hints->stacks[i], NEAR_BELOW, NEAR_ABOVE) &&
+		if (search_around(search, &hints->stacks[i], NEAR_REACH) &&
 		    search->draft->search.is_settled)
 			return;
-	search_around(search, hints->stacks, NEAR_BELOW, NEAR_ABOVE);
+	search_around(search, hints->stacks, NEAR_REACH);
 }
 
 bool usp_stack_search(struct usp_unwinder *unwinder, const struct usp_unwind_request *request,
@@ -181,7 +203,7 @@ bool usp_stack_search(struct usp_unwinder *unwinder, const struct usp_unwind_req
 	if (top.sp) {
 		top.floor = top.sp;
 		lower_floor(&search, &top, TOP_REACH);
-		search_around(&search, &top, TOP_REACH, 0);
+		search_around(&search, &top, TOP_REACH);
 	} else if (hints.stacks[0].root_sp) {
 		search_stacks(&search, &hints);
 	}

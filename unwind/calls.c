@@ -8,10 +8,9 @@ enum {
 	BODIES_MAX = 1500,
 	EXITS_MAX = 8,
 	FUNCTIONS_MAX = 24, // That one call can reach.
-			    // To decode takes about a microsecond for each instruction, while a
-			    // thread is held.
 	BODY_SIZE_MAX = 6 << 10,
 	UNLISTED_BODY_SIZE_MAX = 1 << 10,
+	// To decode takes about a microsecond for each instruction, while a thread is held.
 	BUDGET = 768,
 	STUB_INSTRUCTIONS_MAX = 5,
 };
@@ -28,6 +27,7 @@ struct usp_body {
 void usp_call_cache_deinit(struct usp_call_cache *cache)
 {
 	usp_map_deinit(&cache->sites);
+	usp_map_deinit(&cache->bounds);
 	usp_map_deinit(&cache->body_indexes);
 	free(cache->bodies.items);
 }
@@ -110,6 +110,12 @@ static bool find_bounds(const struct usp_mapping *mapping, uint64_t addr, uint64
 	*start_ret += mapping->bias;
 	*end_ret += mapping->bias;
 	return true;
+}
+
+bool usp_call_may_be_pointer(const struct usp_mapping *mapping, uint64_t return_addr)
+{
+	uint64_t start, end;
+	return find_bounds(mapping, return_addr, &start, &end) && start == return_addr;
 }
 
 // A jump from inside a frame is a switch, or leads to another part of the same function.
@@ -277,9 +283,20 @@ static bool is_same_function(const struct usp_call_reader *reader, uint64_t entr
 			     uint64_t wanted_addr)
 {
 	const struct usp_mapping *mapping = usp_space_find(reader->request->space, entry_addr);
+	if (!mapping || !mapping->module)
+		return false;
+	struct usp_map *bounds = &reader->cache->bounds;
+	const struct usp_map_entry *known = usp_map_find(bounds, key_of(mapping, entry_addr));
+	if (known)
+		return wanted_addr - (entry_addr - (known->number >> 32)) < (uint32_t)known->number;
 	uint64_t start, end;
-	return mapping && find_bounds(mapping, entry_addr, &start, &end) &&
-	       wanted_addr - start < end - start;
+	if (!find_bounds(mapping, entry_addr, &start, &end) || end - start > UINT32_MAX)
+		return false;
+	if (bounds->count == SITES_MAX)
+		usp_map_clear(bounds);
+	usp_map_put(bounds, key_of(mapping, entry_addr))->number =
+		(entry_addr - start) << 32 | (end - start);
+	return wanted_addr - start < end - start;
 }
 
 struct usp_call_reach usp_call_follow(struct usp_call_reader *reader, struct usp_call call,

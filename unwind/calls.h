@@ -28,6 +28,7 @@ struct usp_call_reach {
 // One thread's. Zeroed storage is an empty one.
 struct usp_call_cache {
 	struct usp_map sites; // By return address: the distance to the target, then a byte of kind.
+	struct usp_map bounds; // By entry: how far back its function starts, then its size.
 	struct usp_map body_indexes; // By entry.
 	struct {
 		struct usp_body *items;
@@ -49,6 +50,8 @@ struct usp_call_reader {
 // The call that left this return address in `mapping`.
 struct usp_call usp_call_before(struct usp_call_reader *reader, const struct usp_mapping *mapping,
 				uint64_t return_addr);
+// Whether a function begins there, right after a call that never returns.
+bool usp_call_may_be_pointer(const struct usp_mapping *mapping, uint64_t return_addr);
 // Stops as soon as it meets the function around `wanted_addr`, which may be 0.
 struct usp_call_reach usp_call_follow(struct usp_call_reader *reader, struct usp_call call,
 				      uint64_t wanted_addr);

@@ -5,6 +5,7 @@
 #include "walker.h"
 
 #define NO_NODE UINT32_MAX
+#define DEAD_END (UINT32_MAX - 1) // The frame is known to lead to no root.
 
 enum {
 	WORD = sizeof(uint64_t),
@@ -84,6 +85,8 @@ static void add_nodes(struct searcher *searcher, size_t count, uint32_t parent, 
 			node_at(searcher, parent)->has_callee = true;
 			depth += node_at(searcher, parent)->depth;
 		}
+		if (frame->sp - 1 < searcher->search->lowest_sp - 1)
+			searcher->search->lowest_sp = frame->sp;
 		*usp_vector_add(&unwinder->nodes) = (struct usp_search_node){
 			.pc = frame->pc,
 			.sp = frame->sp,
@@ -99,6 +102,16 @@ static void add_nodes(struct searcher *searcher, size_t count, uint32_t parent, 
 		usp_map_put(&unwinder->node_indexes, usp_hash_mix(frame->pc, frame->sp))->number =
 			parent;
 	}
+}
+
+// Spares the stale callees of the walk's first frame the same walk. A frame that is found by a
+// register may yet be reached with the right value of that.
+static void add_dead_end(struct searcher *searcher, bool used_register)
+{
+	const struct usp_frame *frame = &searcher->walk->frames[1];
+	if (!used_register && find_node(searcher, frame) == NO_NODE)
+		usp_map_put(&searcher->unwinder->node_indexes, usp_hash_mix(frame->pc, frame->sp))
+			->number = DEAD_END;
 }
 
 // On arm64 the slot is the upper half of a frame record, which may lie anywhere in the callee's
@@ -150,13 +163,13 @@ static bool is_root(const struct searcher *searcher, const struct usp_frame *fra
 // A return address where a frame has saved a register was put there after that frame had ended.
 static bool was_overwritten(struct searcher *searcher, const struct usp_walker *walker)
 {
-
 	for (uint32_t left = walker->restored; left; left &= left - 1) {
 		uint64_t value = walker->regs->value[__builtin_ctz(left)];
 		const struct usp_mapping *mapping =
 			usp_space_find(searcher->request->space, value - 1);
 		if (mapping && mapping->module &&
-		    usp_call_before(&searcher->calls, mapping, value).kind)
+		    usp_call_before(&searcher->calls, mapping, value).kind &&
+		    !usp_call_may_be_pointer(mapping, value))
 			return true;
 	}
 	return false;
@@ -185,26 +198,32 @@ static uint64_t try_slot(struct searcher *searcher, struct start start, struct u
 	if (!start_at(searcher, start, &walker))
 		return 0;
 	walker.trusts_tables = true;
+	bool used_register = start.fp;
 	while (searcher->steps++ < STEPS_MAX) {
 		size_t index = walk->count - 1;
 		const struct usp_frame *frame = &walk->frames[index];
 		// The step may settle the frame's sp, or find that it is a trampoline's.
 		enum usp_stop stop = usp_walker_advance(&walker);
-		if (index > 1 && judge_link(searcher, frame, frame - 1) == LINK_IMPOSSIBLE)
-			break;
-		if (stop == USP_GO_ON && was_overwritten(searcher, &walker))
-			break;
+		used_register |= walker.lacked_frame_pointer;
 		uint32_t known = find_node(searcher, frame);
+		if (known == DEAD_END ||
+		    (index > 1 && judge_link(searcher, frame, frame - 1) == LINK_IMPOSSIBLE) ||
+		    (known == NO_NODE && stop == USP_GO_ON && was_overwritten(searcher, &walker))) {
+			add_dead_end(searcher, used_register);
+			break;
+		}
 		if (known != NO_NODE || is_root(searcher, frame, stop)) {
 			add_nodes(searcher, index + (known == NO_NODE), known, start);
 			break;
 		}
 		if (stop == USP_STOP_DEFERRED)
 			want_rule(searcher, call);
+		else if (stop != USP_GO_ON && walker.lacked_frame_pointer && !start.fp)
+			return find_frame_record(searcher, frame);
+		else if (stop != USP_GO_ON)
+			add_dead_end(searcher, used_register);
 		if (stop != USP_GO_ON)
-			return stop != USP_STOP_DEFERRED && walker.lacked_frame_pointer && !start.fp
-				       ? find_frame_record(searcher, frame)
-				       : 0;
+			break;
 	}
 	return 0;
 }
@@ -279,9 +298,8 @@ static struct usp_search_node *back_off(struct searcher *searcher, struct usp_se
 		if (!caller->slot_addr || (!is_near && !callee->is_loose))
 			continue;
 		struct usp_call_reach outer = usp_call_follow(&searcher->calls, caller->call, 0);
-		if (outer.system_callers ||
-		    (outer.is_open && callee == leaf && leaf->call.kind != USP_CALL_COMPUTED &&
-		     !is_exact(*reach) && (reach->system_callers || reach->is_open))) {
+		if (outer.system_callers || (outer.is_open && callee == leaf && !is_exact(*reach) &&
+					     (reach->system_callers || reach->is_open))) {
 			end = caller;
 			*reach = outer;
 		}
@@ -353,7 +371,7 @@ bool usp_unwind_search(struct usp_unwinder *unwinder, const struct usp_unwind_re
 		.walk = walk,
 		.calls = { &unwinder->calls, &unwinder->graph.decoder, request, 0, false },
 	};
-	unwinder->nodes.count = 0;
+	unwinder->nodes.count = search->lowest_sp = 0;
 	usp_map_clear(&unwinder->node_indexes);
 	if (request->space->count && walk->capacity > 1)
 		build_tree(&searcher);
@@ -375,6 +393,19 @@ bool usp_unwind_search(struct usp_unwinder *unwinder, const struct usp_unwind_re
 	search->first_proved = index_of(walk, ends.shared);
 	if (knows_leaf && search->first_proved == 1)
 		search->first_proved = 0;
+	return true;
+}
+
+bool usp_unwind_calls_agree(struct usp_unwinder *unwinder, const struct usp_unwind_request *request,
+			    const struct usp_walk *walk)
+{
+	struct searcher searcher = { .calls = { &unwinder->calls, &unwinder->graph.decoder, request,
+						0, false } };
+	for (const struct usp_frame *frame = walk->frames + 1;
+	     frame < walk->frames + USP_MIN(walk->count, STALE_DEPTH_MAX + 1); frame++)
+		if (frame->mapping && frame[-1].mapping &&
+		    judge_link(&searcher, frame, frame - 1) == LINK_IMPOSSIBLE)
+			return false;
 	return true;
 }
 

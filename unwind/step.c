@@ -65,6 +65,11 @@ static enum usp_stop confirm_caller(struct usp_walker *walker)
 		return USP_GO_ON;
 	const struct usp_rule *answer = ask(walker, walker->caller_mapping, walker->caller->pc,
 					    false, USP_ASK_RETURNS_HERE);
+	// No call precedes it, and a search meets many such words. Only a signal can explain one.
+	if (!answer && walker->trusts_tables &&
+	    (answer = ask(walker, walker->caller_mapping, walker->caller->pc, false,
+			  USP_ASK_TABLES)))
+		return answer->flags & USP_RULE_SIGNAL ? USP_GO_ON : USP_STOP_BAD_FRAME;
 	if (!answer)
 		return USP_STOP_DEFERRED;
 	return answer->kind == USP_RULE_NONE ? USP_STOP_BAD_FRAME : USP_GO_ON;

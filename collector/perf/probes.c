@@ -76,13 +76,15 @@ static int open_for(const struct usp_probes *probes, const struct usp_probe *pro
 }
 
 // PERF_EVENT_IOC_REFRESH would end it after one tick, but that hangs some kernels.
-bool usp_probe_arm(const struct usp_probes *probes, struct usp_probe *probe,
-		   const struct usp_lane *lane, uint64_t delay_ns)
+bool usp_probe_arm(const struct usp_probes *probes, struct usp_probe *probe, uint64_t delay_ns)
 {
 	if (probe->timer_fd < 0 &&
-	    ((probe->timer_fd = open_for(probes, probe, USP_PROBE_TIMER, &lane->ring)) < 0 ||
-	     ioctl(probe->timer_fd, PERF_EVENT_IOC_ID, &probe->timer_id) != 0))
+	    ((probe->timer_fd = open_for(probes, probe, USP_PROBE_TIMER, &probe->lane->ring)) < 0 ||
+	     ioctl(probe->timer_fd, PERF_EVENT_IOC_ID, &probe->timer_id) != 0)) {
+		probe->is_refused = true;
 		return false;
+	}
+	probe->is_armed = true;
 	probe->tick_ns = delay_ns;
 	probe->ran_ns = 0;
 	return ioctl(probe->timer_fd, PERF_EVENT_IOC_PERIOD, &delay_ns) == 0 &&
@@ -94,6 +96,7 @@ void usp_probe_disarm(const struct usp_probes *probes, struct usp_probe *probe)
 	ioctl(probe->timer_fd, PERF_EVENT_IOC_DISABLE, 0);
 	usp_probe_set_bell(probes, probe, false);
 	probe->count = probe->tries = 0;
+	probe->is_armed = false;
 }
 
 bool usp_probe_set_bell(const struct usp_probes *probes, struct usp_probe *probe, bool rings)

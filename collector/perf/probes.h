@@ -15,10 +15,11 @@ struct usp_probe {
 	bool is_refused; // As for a process that is not dumpable, whose inherited events still
 			 // work.
 	bool rings; // Its next context switch wakes the reader.
-	// While it is armed: when the timer ticks, and how far it has come, in the thread's CPU
-	// time.
+	// When the timer is to tick, and how far it has come, in the thread's CPU time.
 	uint64_t tick_ns, ran_ns;
-	uint32_t count; // How many periods the tick stands for, or 0 if it is not armed.
+	const struct usp_lane *lane; // Where its sample goes.
+	bool is_armed;
+	uint32_t count; // How many periods the tick stands for, or 0 if none is wanted.
 	uint32_t tries;
 };
 
@@ -36,16 +37,16 @@ struct usp_probe *usp_probes_get(struct usp_probes *probes, pid_t tid, uint64_t 
 // Closes those that have not been used for a while.
 void usp_probes_expire(struct usp_probes *probes, uint64_t now_ns);
 
-// Has a tick come once the thread has run for `delay_ns` more. Its sample goes to `lane`. The timer
-// repeats, so disarm it soon. False if the kernel refuses.
-bool usp_probe_arm(const struct usp_probes *probes, struct usp_probe *probe,
-		   const struct usp_lane *lane, uint64_t delay_ns);
+// Has a tick come once the thread has run for `delay_ns` more. The timer repeats, so
+// disarm it soon. False if the kernel refuses.
+bool usp_probe_arm(const struct usp_probes *probes, struct usp_probe *probe, uint64_t delay_ns);
 void usp_probe_disarm(const struct usp_probes *probes, struct usp_probe *probe);
 bool usp_probe_set_bell(const struct usp_probes *probes, struct usp_probe *probe, bool rings);
 // From now on, the thread's page faults can be told from its system calls.
 void usp_probe_watch_faults(const struct usp_probes *probes, struct usp_probe *probe);
 // How the thread, which left the CPU at `out_ns`, had come into the kernel. It takes up to
-// `latency_ns` from the end of a page fault to that switch. For a fault, it gives the registers.
+// `latency_ns` from the end of a page fault to that switch. For a page fault, it gives the
+// registers.
 enum usp_kernel_entry usp_probe_find_entry(const struct usp_probes *probes,
 					   const struct usp_probe *probe, uint64_t in_ns,
 					   uint64_t out_ns, uint64_t latency_ns,

@@ -10,8 +10,12 @@
 #define MAX_IDLE_NS USP_SECOND
 #define EXPIRE_PERIOD_NS (500 * USP_MS)
 #define HOLD_WEIGHT (1.0F / 32)
-// Where the scheduler often keeps the reader waiting, a probe lands where the thread gives way.
-#define MIN_SUCCESS_TO_PROBE 0.6F
+// The scheduler gives a reader no more than its share of a busy CPU, and refuses it the CPU once
+// that is spent. Probes then cost more holds than they gain, so they rest, for longer each time.
+#define MIN_SUCCESS_TO_PROBE 0.85F
+#define MIN_SUCCESS_TO_GO_ON 0.65F
+#define MIN_SUCCESS_TO_GAMBLE 0.97F
+#define MIN_KERNEL_SHARE_TO_AIM 0.3F
 #define MIN_SUCCESS_TO_EXCUSE 0.85F
 #define MIN_FAILURE_RATE 0.005F
 
@@ -20,9 +24,12 @@ enum {
 	// they miss less than 1% of the time before probes take over for good.
 	PERIODS_PER_MISS = 32,
 	MAX_PERIODS_WANTED = 256,
+	MIN_REST_PERIODS = 32,
+	MAX_REST_PERIODS = 4096,
 	// From a look to its probe's tick, in latencies. A system call that delays the look by less
 	// than this leaves the tick where it is.
-	PROBE_DELAY = 3,
+	REACH = 10,
+	PROMPT = 3, // Nearly every wake-up takes fewer latencies.
 	MIN_LATENCIES_PER_PERIOD = 16,
 	IDLE_PERIODS = 3,
 	OVERDUE_PERIODS = 2,
@@ -61,6 +68,11 @@ static uint64_t period(const struct usp_ticks *ticks)
 static uint64_t latency(const struct usp_ticks *ticks)
 {
 	return USP_MAX(ticks->promptness.usual_ns, MIN_LATENCY_NS);
+}
+
+static uint64_t reach(const struct usp_ticks *ticks)
+{
+	return REACH * latency(ticks);
 }
 
 static bool drops_ticks(const struct usp_ticks *ticks)
@@ -170,23 +182,27 @@ static void take_dropped(struct usp_ticks *ticks, const struct usp_record *recor
 static void follow_probe(struct usp_ticks *ticks, const struct usp_record *record, uint64_t in_ns)
 {
 	struct usp_probe *probe = usp_probes_find(&ticks->probes, record->tid);
-	if (!probe || !probe->count || record->time_ns <= probe->used_ns)
+	if (!probe || !probe->is_armed || record->time_ns <= probe->used_ns)
 		return;
 	probe->ran_ns += record->time_ns - in_ns;
-	if (probe->ran_ns <
-	    probe->tick_ns + (drops_ticks(ticks) ? 0 : PROBE_DELAY * latency(ticks)))
+	if (probe->ran_ns < probe->tick_ns + (drops_ticks(ticks) ? 0 : PROMPT * latency(ticks)))
 		return;
 	struct usp_kernel_tick tick = tick_at(record, probe->count);
 	tick.is_probe = true;
+	// Between two ticks it may have gone on to another system call, and waits in that.
+	uint64_t late_ns = probe->ran_ns - USP_MIN(probe->ran_ns, probe->tick_ns);
+	bool is_held = was_preempted(record) || late_ns < PROMPT * latency(ticks);
 	usp_probe_disarm(&ticks->probes, probe);
 	if (!drops_ticks(ticks))
 		return;
-	if (can_hold(ticks, record->tid))
+	usp_ticks_note_hold(ticks, is_held && can_hold(ticks, record->tid));
+	if (is_held && can_hold(ticks, record->tid))
 		take_held(ticks, tick, in_ns);
 	else
 		ticks->sink->take(ticks->sink, &tick);
 }
 
+// It is armed when the reader is about to sleep.
 static void start_probe(struct usp_ticks *ticks, const struct usp_lane *lane, pid_t tid,
 			uint64_t delay_ns, uint32_t count)
 {
@@ -194,10 +210,12 @@ static void start_probe(struct usp_ticks *ticks, const struct usp_lane *lane, pi
 	if (probe->is_refused)
 		return;
 	usp_probe_watch_faults(&ticks->probes, probe);
-	if (probe->count || usp_probe_arm(&ticks->probes, probe, lane, delay_ns + latency(ticks)))
-		probe->count += count;
-	else
-		probe->is_refused = true;
+	if (!probe->count) {
+		probe->tick_ns = delay_ns;
+		probe->ran_ns = 0;
+		probe->lane = lane;
+	}
+	probe->count += count;
 }
 
 static bool may_excuse_lateness(const struct usp_ticks *ticks, const struct usp_timer *timer)
@@ -222,7 +240,7 @@ static void look(struct usp_ticks *ticks, const struct usp_lane *lane,
 	count = USP_MIN(count, OVERDUE_PERIODS + 1U);
 	if (was_preempted(record))
 		usp_promptness_judge(&ticks->promptness, late_ns);
-	uint64_t reach_ns = (PROBE_DELAY + 1) * latency(ticks);
+	uint64_t reach_ns = reach(ticks);
 	if (late_ns < reach_ns) {
 		start_probe(ticks, lane, record->tid, reach_ns - late_ns, count);
 		return;
@@ -235,7 +253,7 @@ static void look(struct usp_ticks *ticks, const struct usp_lane *lane,
 		return;
 	usp_ticks_note_hold(ticks, false);
 	if (was_preempted(record))
-		start_probe(ticks, lane, record->tid, latency(ticks), count);
+		start_probe(ticks, lane, record->tid, 0, count);
 }
 
 static void switch_in(struct usp_ticks *ticks, const struct usp_record *record)
@@ -266,18 +284,18 @@ void usp_ticks_switch(struct usp_ticks *ticks, const struct usp_lane *lane,
 		timer && timer->in_ns ? timer->in_ns : USP_MIN(ticks->slept_ns, record->time_ns);
 	take_dropped(ticks, record, in_ns, usp_timers_switch_out(&ticks->timers, record));
 	follow_probe(ticks, record, in_ns);
-	look(ticks, lane, record, in_ns);
 	ticks->wanted_ns -= (int64_t)(record->time_ns - in_ns);
 	if (record->time_ns >= ticks->last.time_ns)
 		ticks->last = (__typeof__(ticks->last)){ record->stream_id, record->time_ns, lane,
 							 was_preempted(record) };
+	look(ticks, lane, record, in_ns);
 }
 
 static enum usp_sample_use take_probe_sample(struct usp_ticks *ticks,
 					     const struct usp_record *record, uint32_t *count_ret)
 {
 	struct usp_probe *probe = usp_probes_find(&ticks->probes, record->tid);
-	if (!probe || !probe->count || probe->timer_id != record->event_id ||
+	if (!probe || !probe->is_armed || probe->timer_id != record->event_id ||
 	    record->time_ns < probe->used_ns)
 		return USP_SAMPLE_UNWANTED;
 	uint64_t ran_ns =
@@ -317,17 +335,41 @@ void usp_ticks_stop_probing(struct usp_ticks *ticks)
 	ticks->probing_since_ns = 0;
 }
 
+static void rest_probes(struct usp_ticks *ticks, uint64_t now_ns)
+{
+	if (now_ns - ticks->probing_since_ns > 8 * ticks->rest_ns)
+		ticks->rest_ns = 0;
+	ticks->rest_ns = USP_MIN(USP_MAX(4 * ticks->rest_ns, MIN_REST_PERIODS * period(ticks)),
+				 MAX_REST_PERIODS * period(ticks));
+	ticks->rest_until_ns = now_ns + ticks->rest_ns;
+	usp_ticks_stop_probing(ticks);
+}
+
 static void choose_sampler(struct usp_ticks *ticks, uint64_t now_ns)
 {
 	if (ticks->wanted_ns <= 0 || !ticks->events->probes_per_cpu ||
-	    ticks->hold_success < MIN_SUCCESS_TO_PROBE ||
 	    period(ticks) < MIN_LATENCIES_PER_PERIOD * latency(ticks)) {
 		ticks->probing_since_ns = 0;
-	} else if (!ticks->probing_since_ns) {
+	} else if (ticks->probing_since_ns) {
+		if (ticks->hold_success < MIN_SUCCESS_TO_GO_ON)
+			rest_probes(ticks, now_ns);
+	} else if (ticks->hold_success >= MIN_SUCCESS_TO_PROBE && now_ns >= ticks->rest_until_ns) {
 		ticks->probing_since_ns = now_ns;
 		ticks->slot_ns = now_ns - period(ticks);
 		draw_next_look(ticks);
 	}
+}
+
+static bool arm(struct usp_ticks *ticks, struct usp_probe *probe, bool is_next)
+{
+	// The timer also runs while we take the thread's CPU, and while we give it back.
+	uint64_t delay_ns =
+		probe->tick_ns - USP_MIN(probe->tick_ns, probe->ran_ns) + latency(ticks);
+	// The scheduler lets the reader preempt only once the thread has had as much time as it.
+	if (is_next && ticks->grip == USP_GRIP_FAIR)
+		delay_ns = USP_MAX(delay_ns,
+				   usp_now_ns() - ticks->last.time_ns + PROMPT * latency(ticks));
+	return ++probe->tries <= MAX_PROBE_TRIES && usp_probe_arm(&ticks->probes, probe, delay_ns);
 }
 
 // Returns the probe of the thread that is about to run, if it is armed. The others ring when theirs
@@ -340,14 +382,8 @@ static struct usp_probe *tend_probes(struct usp_ticks *ticks, pid_t next_tid)
 			continue;
 		bool is_next = probe->tid == next_tid;
 		bool is_armed = usp_probe_set_bell(&ticks->probes, probe, !is_next);
-		// The timer has also run while we took the thread's CPU, and will while we give it
-		// back.
-		if (is_next && probe->ran_ns)
-			is_armed &= ++probe->tries <= MAX_PROBE_TRIES &&
-				    usp_probe_arm(&ticks->probes, probe, ticks->last.lane,
-						  probe->tick_ns -
-							  USP_MIN(probe->tick_ns, probe->ran_ns) +
-							  latency(ticks));
+		if (!probe->is_armed || (is_next && probe->ran_ns))
+			is_armed &= arm(ticks, probe, is_next);
 		if (!is_armed)
 			usp_probe_disarm(&ticks->probes, probe);
 		else if (is_next)
@@ -370,15 +406,22 @@ static struct usp_alarm alarm_at(uint64_t time_ns, bool for_samples)
 	return (struct usp_alarm){ time_ns, time_ns, for_samples };
 }
 
+// A thread that has not run on for long will hardly do so until its next tick, and the reader would
+// wake in vain.
+static bool is_worth_aiming(const struct usp_ticks *ticks, const struct usp_timer *timer)
+{
+	return timer->steady_ns >= period(ticks) || ticks->hold_success >= MIN_SUCCESS_TO_GAMBLE ||
+	       timer->kernel_share >= MIN_KERNEL_SHARE_TO_AIM;
+}
+
 static struct usp_alarm choose_alarm(struct usp_ticks *ticks, const struct usp_timer *next,
 				     const struct usp_probe *probe, uint64_t now_ns)
 {
 	if (probe) {
 		uint64_t tick_ns = now_ns + probe->tick_ns;
-		return (struct usp_alarm){
-			tick_ns + (drops_ticks(ticks) ? 0 : PROBE_DELAY * latency(ticks)),
-			tick_ns + (PROBE_DELAY + 1) * latency(ticks), true
-		};
+		return (struct usp_alarm){ tick_ns + (drops_ticks(ticks) ? 0
+									 : PROMPT * latency(ticks)),
+					   tick_ns + (PROMPT + 1) * latency(ticks), true };
 	}
 	// A thread that was enabled as it ran, and stays in the kernel, rings no doorbell.
 	if (ticks->doorbell_is_on) {
@@ -388,7 +431,7 @@ static struct usp_alarm choose_alarm(struct usp_ticks *ticks, const struct usp_t
 	ticks->idle_ns = 0;
 	if (ticks->probing_since_ns)
 		return alarm_at(ticks->due_ns, !drops_ticks(ticks));
-	if (!drops_ticks(ticks) || !next)
+	if (!drops_ticks(ticks) || !next || !is_worth_aiming(ticks, next))
 		return alarm_at(now_ns + IDLE_PERIODS * period(ticks), true);
 	usp_timers_aim(&ticks->timers, ticks->last.stream_id, now_ns, latency(ticks));
 	return (struct usp_alarm){ ticks->timers.aim.from_ns, ticks->timers.aim.until_ns, true };
@@ -400,10 +443,13 @@ struct usp_alarm usp_ticks_plan(struct usp_ticks *ticks)
 		return alarm_at(UINT64_MAX, true);
 	uint64_t now_ns = usp_now_ns();
 	// The thread that we have just preempted is likely to get the CPU back.
+	// A wake-up that was pending ends the reader's sleep before that thread has had its turn.
+	bool is_waiting = ticks->last.was_preempted &&
+			  (ticks->last.time_ns > ticks->slept_ns ||
+			   (ticks->expects_last && now_ns < ticks->slept_ns + 2 * latency(ticks)));
 	const struct usp_timer *next =
-		ticks->last.was_preempted && ticks->last.time_ns > ticks->slept_ns
-			? usp_timers_find(&ticks->timers, ticks->last.stream_id)
-			: NULL;
+		is_waiting ? usp_timers_find(&ticks->timers, ticks->last.stream_id) : NULL;
+	ticks->expects_last = next && ticks->last.time_ns > ticks->slept_ns;
 	if (now_ns >= ticks->expire_ns) {
 		usp_probes_expire(&ticks->probes, now_ns);
 		ticks->expire_ns = now_ns + EXPIRE_PERIOD_NS;

@@ -59,11 +59,13 @@ struct usp_ticks {
 	} last;
 	uint64_t running_since_ns; // The last switch in.
 	uint64_t slept_ns, idle_ns, expire_ns;
+	bool expects_last; // The reader went to sleep so that that thread could go on.
 	bool doorbell_is_on;
 	// Probing.
 	int64_t wanted_ns; // For how much more of the target's CPU time.
 	uint64_t probing_since_ns; // Or 0.
 	uint64_t slot_ns, due_ns; // The present period's start, and the moment to look.
+	uint64_t rest_ns, rest_until_ns;
 	uint64_t random;
 };
 

@@ -19,6 +19,7 @@ struct usp_search {
 	// The results. Frames from this index outwards are proved. Those before it are only the
 	// likeliest, and so is the whole walk if this is its count.
 	size_t first_proved;
+	uint64_t lowest_sp; // Of any branch, or 0.
 	bool is_settled; // The branch is the only one, and ends in a function with a system call.
 	// Return addresses whose rules could not be found during the hold. See usp_unwind_learn.
 	uint64_t wanted[USP_SEARCH_WANTED_MAX];
@@ -29,6 +30,10 @@ struct usp_search {
 // the walk begins with a stand-in for it, whose pc is 0 and which is never proved.
 bool usp_unwind_search(struct usp_unwinder *unwinder, const struct usp_unwind_request *request,
 		       struct usp_search *search, struct usp_walk *walk);
+// Whether each of the walk's innermost calls can lead to the frame inside it. They cannot if the
+// registers are older than the stack.
+bool usp_unwind_calls_agree(struct usp_unwinder *unwinder, const struct usp_unwind_request *request,
+			    const struct usp_walk *walk);
 // Works out the rules for a return address, so that a later hold has them. Not during a hold.
 void usp_unwind_learn(struct usp_unwinder *unwinder, const struct usp_space *space,
 		      uint64_t return_addr);

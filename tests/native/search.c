@@ -4,6 +4,7 @@
 #include "unwind/search.h"
 
 #include "base/map.h"
+#include "target/proc.h"
 #include "tracee.h"
 
 #include <signal.h>
@@ -19,8 +20,7 @@ static unsigned long whole, leafless, partial, none, wrong;
 
 static void show(const char *verdict, const struct usp_search *search)
 {
-	if (usp_map_put(&shown, tracee.walk.frames[1].pc + *verdict)->number++ !=
-	    (*verdict == 's' ? 30 : 0))
+	if (usp_map_put(&shown, tracee.walk.frames[1].pc + *verdict)->number++)
 		return;
 	printf("%s from %zu of %zu:", verdict, search->first_proved, found.count);
 	for (size_t i = 0; i < found.count && i < SHOWN_MAX; i++)
@@ -56,7 +56,9 @@ static void search_stack(void)
 {
 	const struct usp_frame *root = &tracee.walk.frames[tracee.walk.count - 1];
 	struct usp_memory *memory = &tracee.live.memory;
-	uint64_t low = tracee.walk.frames[0].sp - BELOW;
+	uint64_t sp = tracee.walk.frames[0].sp;
+	uint64_t low =
+		usp_proc_lowest_used(tracee.pid, tracee.pid, sp - BELOW, sp - sp % getpagesize());
 	size_t size = root->sp - low;
 	USP_CLEANUP(usp_freep) uint8_t *stack = usp_alloc(size);
 	if (!usp_memory_read(memory, low, stack, size))

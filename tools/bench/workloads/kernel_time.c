@@ -1,6 +1,9 @@
 // kernel_time [phases|server] [SECONDS]: shares that much CPU time among functions that use the
 // kernel in different ways. They run in long phases, or as a server's calls of 0.2 to 2 ms with a
 // nap after each. The other files named kernel_time do the same with the first four functions.
+//
+// The mode `pointer` is `phases` with big_frame called from the same place as the others. Its frame
+// then has room for theirs, and memory alone cannot tell which is in progress.
 #include "truth.h"
 
 #include <err.h>
@@ -17,6 +20,7 @@
 enum { PAGE = 4096, CHUNK_PAGES = 256, MAX_UNITS = 16384, PHASE_ROUNDS = 6, NAP_US = 200 };
 
 static int random_fd;
+
 static char *untouched;
 
 static char *map_pages(long pages)
@@ -82,6 +86,12 @@ MEASURED static void big_frame(long pages)
 			err(1, "cannot read");
 }
 
+MEASURED static void call_big_frame(long pages)
+{
+	big_frame(pages);
+	__asm__ volatile(""); // No tail call.
+}
+
 static struct part {
 	const char *name;
 	void (*run)(long units);
@@ -93,7 +103,7 @@ static struct part {
 	{ .name = "page_faults", .run = page_faults, .share = 0.14 },
 	{ .name = "call_then_faults", .run = call_then_faults, .share = 0.10 },
 	{ .name = "call_then_compute", .run = call_then_compute, .share = 0.08 },
-	{ .name = "big_frame", .run = big_frame, .share = 0.12 },
+	{ .name = "big_frame", .run = call_big_frame, .share = 0.12 },
 };
 
 // Sizes the work by the speed so far, so that the function itself needs no clock.
@@ -117,6 +127,8 @@ int main(int argc, char **argv)
 {
 	const size_t count = sizeof(parts) / sizeof(*parts);
 	bool server = argc > 1 && strcmp(argv[1], "server") == 0;
+	if (argc > 1 && strcmp(argv[1], "pointer") == 0)
+		parts[count - 1].run = big_frame;
 	double seconds = argc > 2 ? strtod(argv[2], NULL) : 3;
 	random_fd = open("/dev/urandom", O_RDONLY);
 	untouched = map_pages(MAX_UNITS);
