@@ -249,6 +249,7 @@ void usp_capture_preempted(struct usp_capturer *capturer, struct usp_sample *dra
 	use_slice(capturer, draft);
 	if (plan) {
 		unwind(capturer, draft, true, NULL);
+		usp_unwind_note_calls(capturer->unwinder, &draft->walk);
 		if (!usp_cursor_left(&draft->kernel_chain))
 			usp_stack_hints_note(plan->image, draft->tid, &draft->walk);
 		usp_live_follow_trail(&capturer->live, &capturer->trails[draft->tid % TRAIL_COUNT]);

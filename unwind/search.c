@@ -4,6 +4,8 @@
 #include "tables.h"
 #include "walker.h"
 
+#include <limits.h>
+
 #define NO_NODE UINT32_MAX
 #define DEAD_END (UINT32_MAX - 1) // The frame is known to lead to no root.
 
@@ -13,6 +15,8 @@ enum {
 	STEPS_MAX = 8192,
 	// A function with a system call may have made others before it, which have ended.
 	STALE_DEPTH_MAX = 3,
+	SEEN_CALLS_MAX = 12000,
+	WALKS_PER_TIE = 16,
 	START_DEPTH = 3, // The C library's calls before main never come to their system calls.
 };
 
@@ -74,6 +78,50 @@ static uint32_t find_node(const struct searcher *searcher, const struct usp_fram
 	return entry ? entry->number : NO_NODE;
 }
 
+static uint64_t function_key(const struct usp_frame *frame)
+{
+	return frame->mapping && frame->mapping->module && frame->function
+		       ? usp_hash_mix(frame->mapping->module->id,
+				      frame->function - frame->mapping->bias)
+		       : 0;
+}
+
+static uint64_t call_key(const struct usp_frame *caller, const struct usp_frame *callee)
+{
+	return usp_hash_mix(function_key(callee),
+			    function_key(caller) + caller->pc - caller->function);
+}
+
+void usp_unwind_note_calls(struct usp_unwinder *unwinder, const struct usp_walk *walk)
+{
+	if (!unwinder->walks_to_note)
+		return;
+	unwinder->walks_to_note--;
+	if (unwinder->seen_calls.count > SEEN_CALLS_MAX)
+		usp_map_clear(&unwinder->seen_calls);
+	for (size_t i = 1; i < walk->count; i++) {
+		const struct usp_frame *callee = &walk->frames[i - 1];
+		if (!function_key(callee))
+			continue;
+		usp_map_put(&unwinder->seen_calls, function_key(callee));
+		usp_map_put(&unwinder->seen_calls, call_key(callee + 1, callee));
+	}
+}
+
+static void count_unseen_calls(const struct searcher *searcher, struct usp_search_node *node,
+			       const struct usp_frame *frame)
+{
+	const struct usp_map *seen = &searcher->unwinder->seen_calls;
+	const struct usp_search_node *parent = node_at(searcher, node->parent);
+	if (!parent)
+		return;
+	bool is_unseen = (parent->call.kind == USP_CALL_COMPUTED || node->is_loose) &&
+			 !usp_map_find(seen, call_key(frame + 1, frame));
+	node->unseen_calls = parent->unseen_calls + is_unseen;
+	node->stray_calls =
+		parent->stray_calls + (is_unseen && usp_map_find(seen, function_key(frame)));
+}
+
 // Adds the walk's frames from `count` inwards, but for the stand-in.
 static void add_nodes(struct searcher *searcher, size_t count, uint32_t parent, struct start start)
 {
@@ -99,6 +147,7 @@ static void add_nodes(struct searcher *searcher, size_t count, uint32_t parent, 
 				    judge_link(searcher, frame + 1, frame) == LINK_LOOSE,
 		};
 		parent = unwinder->nodes.count - 1;
+		count_unseen_calls(searcher, node_at(searcher, parent), frame);
 		usp_map_put(&unwinder->node_indexes, usp_hash_mix(frame->pc, frame->sp))->number =
 			parent;
 	}
@@ -307,7 +356,7 @@ static struct usp_search_node *back_off(struct searcher *searcher, struct usp_se
 	return end;
 }
 
-static struct ends find_ends(struct searcher *searcher)
+static struct ends collect_ends(struct searcher *searcher, unsigned max_stray_calls)
 {
 	struct ends ends = { 0 };
 	usp_vector_each (leaf, &searcher->unwinder->nodes) {
@@ -315,10 +364,23 @@ static struct ends find_ends(struct searcher *searcher)
 			continue;
 		struct usp_call_reach reach = usp_call_follow(&searcher->calls, leaf->call, 0);
 		struct usp_search_node *node = back_off(searcher, leaf, &reach);
-		if ((reach.system_callers || reach.is_open) && node != ends.best)
+		if ((reach.system_callers || reach.is_open) && node != ends.best &&
+		    node->stray_calls <= max_stray_calls)
 			add_end(searcher, &ends, node, reach);
 	}
 	return ends;
+}
+
+// Of several branches, those drop out whose callee belongs to another call, if the one that is left
+// has been seen to belong.
+static struct ends find_ends(struct searcher *searcher)
+{
+	const struct ends all = collect_ends(searcher, UINT_MAX);
+	if (all.count < 2 || !all.shared)
+		return all;
+	searcher->unwinder->walks_to_note = WALKS_PER_TIE;
+	const struct ends left = collect_ends(searcher, all.shared->stray_calls);
+	return left.shared && left.shared->unseen_calls == all.shared->unseen_calls ? left : all;
 }
 
 static struct usp_search_node *deepest_node(const struct searcher *searcher)

@@ -18,6 +18,7 @@ void usp_unwinder_destroy(struct usp_unwinder *unwinder)
 	usp_map_deinit(&unwinder->node_indexes);
 	free(unwinder->nodes.items);
 	usp_call_cache_deinit(&unwinder->calls);
+	usp_map_deinit(&unwinder->seen_calls);
 	free(unwinder);
 }
 

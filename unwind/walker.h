@@ -20,6 +20,9 @@ struct usp_search_node {
 	uint32_t parent, depth; // The root has no parent, and the depth 1.
 	bool is_loose; // Only a jump that cannot be followed leads from the parent's call to here.
 	bool has_callee;
+	// The computed calls from the root to here that no exact walk has shown to lead where they
+	// do, and those of them whose callee such walks have shown to be called from elsewhere.
+	uint16_t unseen_calls, stray_calls;
 };
 
 struct usp_unwinder {
@@ -30,6 +33,8 @@ struct usp_unwinder {
 	struct usp_call_cache calls;
 	USP_VECTOR(struct usp_search_node) nodes;
 	struct usp_map node_indexes; // By pc and sp.
+	struct usp_map seen_calls; // Functions, and pairs of a return address and a function.
+	unsigned walks_to_note;
 };
 
 struct usp_walker {

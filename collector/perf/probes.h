@@ -20,7 +20,7 @@ struct usp_probe {
 	const struct usp_lane *lane; // Where its sample goes.
 	bool is_armed;
 	uint32_t count; // How many periods the tick stands for, or 0 if none is wanted.
-	uint32_t tries;
+	uint32_t tries, naps; // The second since it was armed.
 };
 
 struct usp_probes {

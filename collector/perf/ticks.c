@@ -29,6 +29,7 @@ enum {
 	// From a look to its probe's tick, in latencies. A system call that delays the look by less
 	// than this leaves the tick where it is.
 	REACH = 10,
+	FITFUL_REACHES = 3,
 	PROMPT = 3, // Nearly every wake-up takes fewer latencies.
 	MIN_LATENCIES_PER_PERIOD = 16,
 	IDLE_PERIODS = 3,
@@ -177,6 +178,14 @@ static void take_dropped(struct usp_ticks *ticks, const struct usp_record *recor
 		ticks->sink->take(ticks->sink, &missed);
 }
 
+// Such a thread naps several times before its probe ticks. If the reader came each time that it
+// woke, no tick could fall in the first part of its work.
+static bool is_fitful(const struct usp_ticks *ticks, const struct usp_timer *timer)
+{
+	return timer && timer->burst_ns && timer->burst_ns < (float)reach(ticks) &&
+	       timer->awake_ns < 2 * reach(ticks);
+}
+
 // A probe's timer repeats, so a thread that went back to its code after the tick would have a
 // sample.
 static void follow_probe(struct usp_ticks *ticks, const struct usp_record *record, uint64_t in_ns)
@@ -185,13 +194,24 @@ static void follow_probe(struct usp_ticks *ticks, const struct usp_record *recor
 	if (!probe || !probe->is_armed || record->time_ns <= probe->used_ns)
 		return;
 	probe->ran_ns += record->time_ns - in_ns;
-	if (probe->ran_ns < probe->tick_ns + (drops_ticks(ticks) ? 0 : PROMPT * latency(ticks)))
+	probe->naps += !was_preempted(record);
+	// Only another timer can have woken the reader before its slack was over.
+	bool woke_early = was_preempted(record) && record->time_ns >= ticks->alarm.from_ns &&
+			  record->time_ns < ticks->alarm.until_ns;
+	// The timer runs for a moment before each switch in, and after each switch out.
+	uint64_t unseen_ns =
+		woke_early && drops_ticks(ticks) ? probe->naps * latency(ticks) / 2 : 0;
+	if (probe->ran_ns + unseen_ns <
+	    probe->tick_ns + (drops_ticks(ticks) ? 0 : PROMPT * latency(ticks)))
 		return;
 	struct usp_kernel_tick tick = tick_at(record, probe->count);
 	tick.is_probe = true;
 	// Between two ticks it may have gone on to another system call, and waits in that.
 	uint64_t late_ns = probe->ran_ns - USP_MIN(probe->ran_ns, probe->tick_ns);
 	bool is_held = was_preempted(record) || late_ns < PROMPT * latency(ticks);
+	if (is_fitful(ticks, usp_timers_find(&ticks->timers, record->stream_id)))
+		is_held =
+			was_preempted(record) && (woke_early || late_ns < PROMPT * latency(ticks));
 	usp_probe_disarm(&ticks->probes, probe);
 	if (!drops_ticks(ticks))
 		return;
@@ -382,7 +402,7 @@ static struct usp_probe *tend_probes(struct usp_ticks *ticks, pid_t next_tid)
 			continue;
 		bool is_next = probe->tid == next_tid;
 		bool is_armed = usp_probe_set_bell(&ticks->probes, probe, !is_next);
-		if (!probe->is_armed || (is_next && probe->ran_ns))
+		if (!probe->is_armed || (is_next && probe->ran_ns && ticks->last.was_preempted))
 			is_armed &= arm(ticks, probe, is_next);
 		if (!is_armed)
 			usp_probe_disarm(&ticks->probes, probe);
@@ -418,7 +438,10 @@ static struct usp_alarm choose_alarm(struct usp_ticks *ticks, const struct usp_t
 				     const struct usp_probe *probe, uint64_t now_ns)
 {
 	if (probe) {
-		uint64_t tick_ns = now_ns + probe->tick_ns;
+		uint64_t tick_ns = now_ns + probe->tick_ns - USP_MIN(probe->tick_ns, probe->ran_ns);
+		if (is_fitful(ticks, next) && drops_ticks(ticks))
+			return (struct usp_alarm){ now_ns + latency(ticks),
+						   tick_ns + FITFUL_REACHES * reach(ticks), true };
 		return (struct usp_alarm){ tick_ns + (drops_ticks(ticks) ? 0
 									 : PROMPT * latency(ticks)),
 					   tick_ns + (PROMPT + 1) * latency(ticks), true };
@@ -447,8 +470,9 @@ struct usp_alarm usp_ticks_plan(struct usp_ticks *ticks)
 	bool is_waiting = ticks->last.was_preempted &&
 			  (ticks->last.time_ns > ticks->slept_ns ||
 			   (ticks->expects_last && now_ns < ticks->slept_ns + 2 * latency(ticks)));
-	const struct usp_timer *next =
-		is_waiting ? usp_timers_find(&ticks->timers, ticks->last.stream_id) : NULL;
+	const struct usp_timer *next = usp_timers_find(&ticks->timers, ticks->last.stream_id);
+	if (!is_waiting && !(is_fitful(ticks, next) && now_ns < ticks->last.time_ns + reach(ticks)))
+		next = NULL;
 	ticks->expects_last = next && ticks->last.time_ns > ticks->slept_ns;
 	if (now_ns >= ticks->expire_ns) {
 		usp_probes_expire(&ticks->probes, now_ns);
@@ -461,5 +485,5 @@ struct usp_alarm usp_ticks_plan(struct usp_ticks *ticks)
 	ticks->slept_ns = now_ns = usp_now_ns();
 	if (ticks->probing_since_ns)
 		pass_looks(ticks, now_ns);
-	return choose_alarm(ticks, next, probe, now_ns);
+	return ticks->alarm = choose_alarm(ticks, next, probe, now_ns);
 }

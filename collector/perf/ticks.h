@@ -43,6 +43,11 @@ enum usp_sample_use {
 	USP_SAMPLE_OF_LATE_PROBE, // Its first tick may have been in the kernel.
 };
 
+struct usp_alarm {
+	uint64_t from_ns, until_ns; // UINT64_MAX for none.
+	bool for_samples; // Whether a sample is to wake the reader too.
+};
+
 struct usp_ticks {
 	const struct usp_perf_events *events;
 	struct usp_tick_sink *sink;
@@ -57,6 +62,7 @@ struct usp_ticks {
 		const struct usp_lane *lane;
 		bool was_preempted;
 	} last;
+	struct usp_alarm alarm; // The last.
 	uint64_t running_since_ns; // The last switch in.
 	uint64_t slept_ns, idle_ns, expire_ns;
 	bool expects_last; // The reader went to sleep so that that thread could go on.
@@ -84,11 +90,6 @@ void usp_ticks_lose_track(struct usp_ticks *ticks);
 void usp_ticks_note_hold(struct usp_ticks *ticks, bool was_prompt);
 // Goes back to the kernel's timers, for a reader that is kept from its CPU or is about to end.
 void usp_ticks_stop_probing(struct usp_ticks *ticks);
-
-struct usp_alarm {
-	uint64_t from_ns, until_ns; // UINT64_MAX for none.
-	bool for_samples; // Whether a sample is to wake the reader too.
-};
 
 // The reader's thread calls it after it has emptied the rings, and sleeps at once.
 struct usp_alarm usp_ticks_plan(struct usp_ticks *ticks);

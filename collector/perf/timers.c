@@ -12,6 +12,7 @@
 // No record here tells of a thread's end.
 #define FORGET_AFTER_NS (5 * USP_SECOND)
 #define KERNEL_SHARE_WEIGHT (1.0F / 16)
+#define BURST_WEIGHT (1.0F / 16)
 #define DRIFT_WEIGHT (1.0F / 16)
 // A thread starts in the kernel, and does much of its first work there.
 #define FIRST_KERNEL_SHARE 0.25F
@@ -85,6 +86,7 @@ static int64_t count_up_to(struct usp_timer *timer, uint64_t time_ns)
 	timer->counted_ns = time_ns;
 	timer->used_ns += (int64_t)span_ns;
 	timer->steady_ns += span_ns;
+	timer->awake_ns += span_ns;
 	return (int64_t)span_ns;
 }
 
@@ -138,8 +140,12 @@ struct usp_dropped_ticks usp_timers_switch_out(struct usp_timers *timers,
 	}
 	timer->in_ns = 0;
 	timer->out_ns = now_ns;
-	if (!(record->misc & PERF_RECORD_MISC_SWITCH_OUT_PREEMPT))
-		timer->steady_ns = 0;
+	if (!(record->misc & PERF_RECORD_MISC_SWITCH_OUT_PREEMPT)) {
+		timer->burst_ns +=
+			timer->burst_ns ? BURST_WEIGHT * ((float)timer->awake_ns - timer->burst_ns)
+					: (float)timer->awake_ns;
+		timer->steady_ns = timer->awake_ns = 0;
+	}
 	return ticks;
 }
 

@@ -30,6 +30,9 @@ struct usp_search {
 // the walk begins with a stand-in for it, whose pc is 0 and which is never proved.
 bool usp_unwind_search(struct usp_unwinder *unwinder, const struct usp_unwind_request *request,
 		       struct usp_search *search, struct usp_walk *walk);
+// Tells of a walk from registers. A call through a pointer can lead anywhere, so the remains of any
+// call at the same depth seem to hang from it. Exact walks show where each belongs.
+void usp_unwind_note_calls(struct usp_unwinder *unwinder, const struct usp_walk *walk);
 // Whether each of the walk's innermost calls can lead to the frame inside it. They cannot if the
 // registers are older than the stack.
 bool usp_unwind_calls_agree(struct usp_unwinder *unwinder, const struct usp_unwind_request *request,

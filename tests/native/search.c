@@ -78,6 +78,7 @@ static void search_stack(void)
 			break;
 	}
 	judge(&search);
+	usp_unwind_note_calls(tracee.unwinder, &tracee.walk);
 }
 
 int main(USP_UNUSED int argc, char **argv)
