@@ -19,6 +19,7 @@ struct usp_probe {
 	uint64_t tick_ns, ran_ns;
 	const struct usp_lane *lane; // Where its sample goes.
 	bool is_armed;
+	bool spans_naps; // It runs on through them, and the reader waits for its tick alone.
 	uint32_t count; // How many periods the tick stands for, or 0 if none is wanted.
 	uint32_t tries, naps; // The second since it was armed.
 };

@@ -186,6 +186,23 @@ static bool is_fitful(const struct usp_ticks *ticks, const struct usp_timer *tim
 	       timer->awake_ns < 2 * reach(ticks);
 }
 
+// A timer runs for a moment before each switch in, and after each switch out.
+static uint64_t most_run(const struct usp_ticks *ticks, const struct usp_probe *probe)
+{
+	return probe->ran_ns + probe->naps * latency(ticks) / 2;
+}
+
+// Whether a tick of the record's thread can be what has woken the reader. Only another timer ends
+// its sleep before its slack is over.
+static bool may_have_woken(const struct usp_ticks *ticks, const struct usp_record *record)
+{
+	return record->time_ns >= ticks->alarm.from_ns && record->time_ns < ticks->alarm.until_ns &&
+	       (was_preempted(record) ||
+		usp_now_ns() <
+			USP_MIN(record->time_ns + 2 * latency(ticks), ticks->alarm.until_ns)) &&
+	       can_hold(ticks, record->tid);
+}
+
 // A probe's timer repeats, so a thread that went back to its code after the tick would have a
 // sample.
 static void follow_probe(struct usp_ticks *ticks, const struct usp_record *record, uint64_t in_ns)
@@ -195,13 +212,9 @@ static void follow_probe(struct usp_ticks *ticks, const struct usp_record *recor
 		return;
 	probe->ran_ns += record->time_ns - in_ns;
 	probe->naps += !was_preempted(record);
-	// Only another timer can have woken the reader before its slack was over.
-	bool woke_early = was_preempted(record) && record->time_ns >= ticks->alarm.from_ns &&
-			  record->time_ns < ticks->alarm.until_ns;
-	// The timer runs for a moment before each switch in, and after each switch out.
-	uint64_t unseen_ns =
-		woke_early && drops_ticks(ticks) ? probe->naps * latency(ticks) / 2 : 0;
-	if (probe->ran_ns + unseen_ns <
+	const bool woke_us =
+		probe->spans_naps && drops_ticks(ticks) && may_have_woken(ticks, record);
+	if ((woke_us ? most_run(ticks, probe) : probe->ran_ns) <
 	    probe->tick_ns + (drops_ticks(ticks) ? 0 : PROMPT * latency(ticks)))
 		return;
 	struct usp_kernel_tick tick = tick_at(record, probe->count);
@@ -209,13 +222,13 @@ static void follow_probe(struct usp_ticks *ticks, const struct usp_record *recor
 	// Between two ticks it may have gone on to another system call, and waits in that.
 	uint64_t late_ns = probe->ran_ns - USP_MIN(probe->ran_ns, probe->tick_ns);
 	bool is_held = was_preempted(record) || late_ns < PROMPT * latency(ticks);
-	if (is_fitful(ticks, usp_timers_find(&ticks->timers, record->stream_id)))
-		is_held =
-			was_preempted(record) && (woke_early || late_ns < PROMPT * latency(ticks));
+	if (probe->spans_naps)
+		is_held = woke_us;
 	usp_probe_disarm(&ticks->probes, probe);
 	if (!drops_ticks(ticks))
 		return;
-	usp_ticks_note_hold(ticks, is_held && can_hold(ticks, record->tid));
+	if (!probe->spans_naps || is_held)
+		usp_ticks_note_hold(ticks, is_held && can_hold(ticks, record->tid));
 	if (is_held && can_hold(ticks, record->tid))
 		take_held(ticks, tick, in_ns);
 	else
@@ -231,7 +244,9 @@ static void start_probe(struct usp_ticks *ticks, const struct usp_lane *lane, pi
 		return;
 	usp_probe_watch_faults(&ticks->probes, probe);
 	if (!probe->count) {
-		probe->tick_ns = delay_ns;
+		probe->spans_naps =
+			is_fitful(ticks, usp_timers_find(&ticks->timers, ticks->last.stream_id));
+		probe->tick_ns = delay_ns + probe->spans_naps * FITFUL_REACHES * reach(ticks);
 		probe->ran_ns = 0;
 		probe->lane = lane;
 	}
@@ -402,7 +417,7 @@ static struct usp_probe *tend_probes(struct usp_ticks *ticks, pid_t next_tid)
 			continue;
 		bool is_next = probe->tid == next_tid;
 		bool is_armed = usp_probe_set_bell(&ticks->probes, probe, !is_next);
-		if (!probe->is_armed || (is_next && probe->ran_ns && ticks->last.was_preempted))
+		if (!probe->is_armed || (is_next && probe->ran_ns && !probe->spans_naps))
 			is_armed &= arm(ticks, probe, is_next);
 		if (!is_armed)
 			usp_probe_disarm(&ticks->probes, probe);
@@ -438,10 +453,13 @@ static struct usp_alarm choose_alarm(struct usp_ticks *ticks, const struct usp_t
 				     const struct usp_probe *probe, uint64_t now_ns)
 {
 	if (probe) {
-		uint64_t tick_ns = now_ns + probe->tick_ns - USP_MIN(probe->tick_ns, probe->ran_ns);
-		if (is_fitful(ticks, next) && drops_ticks(ticks))
-			return (struct usp_alarm){ now_ns + latency(ticks),
-						   tick_ns + FITFUL_REACHES * reach(ticks), true };
+		uint64_t tick_ns =
+			now_ns + probe->tick_ns - USP_MIN(probe->tick_ns, most_run(ticks, probe));
+		// A timer that has ticked starts again, and would hide a later one of the reader's.
+		if (probe->spans_naps && drops_ticks(ticks))
+			return (struct usp_alarm){ now_ns + (tick_ns - now_ns) / 2,
+						   now_ns + (tick_ns - now_ns) / 2 + probe->tick_ns,
+						   true };
 		return (struct usp_alarm){ tick_ns + (drops_ticks(ticks) ? 0
 									 : PROMPT * latency(ticks)),
 					   tick_ns + (PROMPT + 1) * latency(ticks), true };
@@ -471,7 +489,8 @@ struct usp_alarm usp_ticks_plan(struct usp_ticks *ticks)
 			  (ticks->last.time_ns > ticks->slept_ns ||
 			   (ticks->expects_last && now_ns < ticks->slept_ns + 2 * latency(ticks)));
 	const struct usp_timer *next = usp_timers_find(&ticks->timers, ticks->last.stream_id);
-	if (!is_waiting && !(is_fitful(ticks, next) && now_ns < ticks->last.time_ns + reach(ticks)))
+	if (!is_waiting && !(is_fitful(ticks, next) &&
+			     now_ns < ticks->last.time_ns + FITFUL_REACHES * reach(ticks)))
 		next = NULL;
 	ticks->expects_last = next && ticks->last.time_ns > ticks->slept_ns;
 	if (now_ns >= ticks->expire_ns) {
