@@ -1,5 +1,6 @@
 // From a tally to a profile: each distinct address is named once.
 #include "base/sort.h"
+#include "collector/counts.h"
 #include "profile/timeline.h"
 #include "tally.h"
 
@@ -254,12 +255,20 @@ static void export_header(struct exporter *exporter)
 	profile->period_type = profile->value_types.items[1];
 	profile->period = (int64_t)settings->period;
 	profile->duration_ns = (int64_t)(tally->end_ns - tally->start_ns);
-	profile->counts = (struct usp_profile_counts){
-		.lost = usp_totals_lost(&tally->totals),
-		.truncated = tally->totals.samples - tally->totals.unsampled -
-			     tally->totals.by_stop[USP_STOP_ROOT],
-		.unverified = tally->totals.unverified,
-	};
+}
+
+static void export_counts(struct exporter *exporter)
+{
+	const struct usp_tally *tally = exporter->tally;
+	struct usp_profile *profile = exporter->profile;
+	uint64_t period_ns = usp_profile_is_timed(profile) ? tally->settings->period : 0;
+	profile->counts = usp_totals_counts(&tally->totals, period_ns, tally->settings->wall);
+	// The totals' times include those of the samples that --keep and --drop left out.
+	const struct usp_counts kept = usp_counts_of_stacks(profile, NULL);
+	profile->counts.kernel = kept.kernel;
+	profile->counts.sampled_ns = kept.sampled_ns;
+	profile->counts.kernel_ns = kept.kernel_ns;
+	profile->counts.unsampled_ns = kept.unsampled_ns;
 }
 
 struct usp_error *usp_tally_export(const struct usp_tally *tally, struct usp_symbolizer *symbolizer,
@@ -283,6 +292,7 @@ struct usp_error *usp_tally_export(const struct usp_tally *tally, struct usp_sym
 	if (tally->is_last)
 		usp_symbolizer_trim(symbolizer);
 	export_rows(&exporter);
+	export_counts(&exporter);
 	struct usp_error *error = NULL;
 	if (tally->timeline && !(error = usp_timeline_create(&exporter.profile->timeline)))
 		error = usp_timeline_each(tally->timeline, export_moment, &exporter);

@@ -41,6 +41,14 @@ struct usp_error *usp_call_tree_add(struct usp_call_tree *tree, const struct usp
 // Appends "deflate", "Cart.total (shop.py:12)" or "do_syscall_64_[k]", unescaped.
 void usp_call_site_text(const struct usp_call_tree *tree, uint32_t site, struct usp_buffer *text);
 
+// The language in whose colour it is drawn. [kernel] is a marker, but of nothing that is wrong.
+static inline uint32_t usp_call_frame_style(const struct usp_call_frame *frame)
+{
+	bool is_kernel =
+		frame->language == USP_LANGUAGE_MARKER && strcmp(frame->name, USP_KERNEL) == 0;
+	return is_kernel ? USP_LANGUAGE_KERNEL : frame->language;
+}
+
 static inline struct usp_call_node usp_call_tree_node(const struct usp_call_tree *tree, uint32_t id)
 {
 	return *(const struct usp_call_node *)usp_intern_bytes(&tree->nodes, id);

@@ -64,6 +64,7 @@ void usp_copy_header(struct usp_copy *copy)
 	to->start_unix_ns = from->start_unix_ns;
 	to->duration_ns = from->duration_ns;
 	to->counts = from->counts;
+	to->speed = from->speed;
 	usp_vector_each (comment, &from->comments)
 		*usp_vector_add(&to->comments) = usp_copy_string(copy, *comment);
 	for (uint32_t id = 0; id < usp_intern_count(&from->mappings); id++) {

@@ -27,7 +27,7 @@ void usp_copy_deinit(struct usp_copy *copy);
 uint32_t usp_copy_string(struct usp_copy *copy, uint32_t id);
 struct usp_value_type usp_copy_type(struct usp_copy *copy, struct usp_value_type type);
 struct usp_profile_mapping usp_copy_mapping(struct usp_copy *copy, uint32_t id);
-// Value types, period, times, counts, comments and mappings, into a profile that has none.
+// Value types, period, times, counts, speed, comments and mappings, into a profile that has none.
 void usp_copy_header(struct usp_copy *copy);
 // Fills `stack`.
 void usp_copy_stack(struct usp_copy *copy, const struct usp_profile_sample *sample);

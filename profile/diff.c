@@ -13,10 +13,6 @@
 #define MIN_TESTED_COUNT 7
 // Shares that are closer than this are taken as equal.
 #define SHARE_TOLERANCE 0.01
-// To show that the machine was slower, the rest of the program must have grown this clearly.
-#define REST_SIGMAS 1.5
-// A smaller share of the program says little about the machine.
-#define MIN_PART_SHARE 0.1
 // Folded stacks that all count this much hold periods, as stackcollapse-perf writes, not samples.
 #define MIN_FOLDED_PERIOD 50000
 #define MIN_STACKS_OF_UNEVEN_PERIOD 20
@@ -41,7 +37,7 @@ struct pair {
 };
 
 struct pairs {
-	struct pair self, total;
+	struct pair self, total, kernel, own;
 };
 
 struct comparison {
@@ -135,8 +131,8 @@ static struct usp_change measure(const struct comparison *comparison, const doub
 
 static const double unscaled[2] = { 1, 1 };
 
-// An unverified sample lacks its interpreted frames, so a change in how many there are moves weight
-// between functions. A real change also shows in the verified samples alone.
+// A sample that is unverified or unsampled lacks frames, so a change in how many there are moves
+// weight between functions. A real change also shows in the verified samples alone.
 static struct usp_change compare(const struct comparison *comparison, const struct pair *pair,
 				 enum basis basis)
 {
@@ -178,6 +174,21 @@ static struct pairs *join_row(struct join *join, struct usp_diff *diff,
 	return &join->pairs.items[id];
 }
 
+static bool lacks_frames(const struct usp_profile *profile, const struct usp_profile_sample *sample)
+{
+	const struct usp_function *leaf = usp_profile_leaf(profile, sample);
+	if (!leaf)
+		return false;
+	if (usp_function_is_marker(profile, leaf, USP_KERNEL) && sample->depth > 1) {
+		const struct usp_profile_sample caller = { .locations = sample->locations + 1,
+							   .depth = 1 };
+		if (usp_profile_has_marker(profile, &caller, USP_TRUNCATED))
+			return true;
+	}
+	return usp_function_is_marker(profile, leaf, USP_UNSAMPLED) ||
+	       usp_profile_has_marker(profile, sample, USP_UNVERIFIED);
+}
+
 static void select_verified(struct usp_ranking *ranking, const struct usp_profile *profile)
 {
 	USP_CLEANUP(usp_freep)
@@ -185,7 +196,7 @@ static void select_verified(struct usp_ranking *ranking, const struct usp_profil
 	size_t count = 0;
 	for (uint32_t id = 0; id < usp_profile_sample_count(profile); id++) {
 		struct usp_profile_sample sample = usp_profile_sample(profile, id);
-		if (!usp_profile_has_marker(profile, &sample, USP_UNVERIFIED))
+		if (!lacks_frames(profile, &sample))
 			ids[count++] = id;
 	}
 	usp_ranking_select(ranking, ids, count);
@@ -195,6 +206,14 @@ static void add_amount(struct pair *pair, enum when when, struct usp_amount amou
 {
 	pair->all[when] = (double)amount.weight;
 	pair->count += amount.count;
+}
+
+static struct usp_amount own_amount(const struct usp_rank_row *row)
+{
+	if (row->language == USP_LANGUAGE_MARKER && strcmp(row->name, USP_KERNEL) == 0)
+		return row->kernel;
+	return (struct usp_amount){ row->self.weight + row->kernel.weight,
+				    row->self.count + row->kernel.count };
 }
 
 static void join_profile(struct join *join, struct usp_diff *diff, struct comparison *comparison,
@@ -209,6 +228,8 @@ static void join_profile(struct join *join, struct usp_diff *diff, struct compar
 		struct pairs *pairs = join_row(join, diff, row);
 		add_amount(&pairs->self, when, row->self);
 		add_amount(&pairs->total, when, row->total);
+		add_amount(&pairs->kernel, when, row->kernel);
+		add_amount(&pairs->own, when, own_amount(row));
 	}
 	select_verified(&ranking, profile);
 	comparison->whole.verified[when] = (double)ranking.all.weight;
@@ -216,6 +237,8 @@ static void join_profile(struct join *join, struct usp_diff *diff, struct compar
 		struct pairs *pairs = join_row(join, diff, row);
 		pairs->self.verified[when] = (double)row->self.weight;
 		pairs->total.verified[when] = (double)row->total.weight;
+		pairs->kernel.verified[when] = (double)row->kernel.weight;
+		pairs->own.verified[when] = (double)own_amount(row).weight;
 	}
 }
 
@@ -223,69 +246,11 @@ static size_t count_tests(const struct join *join)
 {
 	size_t count = 0;
 	usp_vector_each (pairs, &join->pairs) {
-		count += pairs->self.count >= MIN_TESTED_COUNT;
+		count += pairs->own.count >= MIN_TESTED_COUNT;
 		count += pairs->total.count >= MIN_TESTED_COUNT &&
-			 pairs->total.count != pairs->self.count;
+			 pairs->total.count != pairs->own.count;
 	}
 	return USP_MAX(count, 1);
-}
-
-struct suspect {
-	double sigmas;
-	const struct pair *pair;
-	bool has_parts; // Whether any function splits the program in two that can be compared.
-};
-
-static bool is_nearly_all(const struct comparison *comparison, const struct pair *pair)
-{
-	return pair->all[BEFORE] > (1 - MIN_PART_SHARE) * comparison->whole.all[BEFORE];
-}
-
-static void consider_suspect(struct suspect *suspect, const struct comparison *comparison,
-			     const struct pair *pair)
-{
-	struct usp_change share = measure(comparison, pair->all, unscaled, SHARES);
-	bool is_large = is_nearly_all(comparison, pair);
-	if (pair->count < MIN_TESTED_COUNT || (is_large && !share.significant))
-		return;
-	suspect->has_parts |=
-		!is_large && pair->all[BEFORE] >= MIN_PART_SHARE * comparison->whole.all[BEFORE];
-	if (share.sigmas > suspect->sigmas) {
-		suspect->sigmas = share.sigmas;
-		suspect->pair = pair;
-	}
-}
-
-// The function whose share rose most clearly, or NULL.
-static const struct pair *find_suspect(const struct comparison *comparison, const struct join *join)
-{
-	struct suspect suspect = { .sigmas = -INFINITY };
-	const struct pair *hot_spot = NULL;
-	usp_vector_each (pairs, &join->pairs) {
-		consider_suspect(&suspect, comparison, &pairs->self);
-		consider_suspect(&suspect, comparison, &pairs->total);
-		if (is_nearly_all(comparison, &pairs->self))
-			hot_spot = &pairs->self;
-	}
-	// The share of a lone hot spot can hardly rise, and it must not vouch for its own growth.
-	return hot_spot && !suspect.has_parts && suspect.sigmas < comparison->sigmas_needed
-		       ? hot_spot
-		       : suspect.pair;
-}
-
-// A slower machine also slows the code that is not at fault.
-static double find_drift(const struct comparison *comparison, const struct join *join,
-			 double max_percent)
-{
-	const struct pair *suspect = find_suspect(comparison, join);
-	if (!suspect)
-		return 1;
-	const double rest[2] = { comparison->whole.all[BEFORE] - suspect->all[BEFORE],
-				 comparison->whole.all[AFTER] - suspect->all[AFTER] };
-	if (rest[BEFORE] <= 0 || measure(comparison, rest, unscaled, AMOUNTS).sigmas < REST_SIGMAS)
-		return 1;
-	double drift = fmin(rest[AFTER] / rest[BEFORE], comparison->scales[SHARES]);
-	return drift > 1 && 100 * (drift - 1) <= max_percent ? drift : 1;
 }
 
 static bool depends_on_speed(const struct usp_profile *profile)
@@ -295,9 +260,31 @@ static bool depends_on_speed(const struct usp_profile *profile)
 	       strcmp(usp_profile_string(profile, type.name), "samples") == 0;
 }
 
+// Waits take no longer on a slower machine.
+static double running_share(const struct usp_profile *profile)
+{
+	const struct usp_counts *counts = &profile->counts;
+	struct usp_value_type type = profile->period_type;
+	if (strcmp(usp_profile_string(profile, type.name), "wall") != 0 || !counts->samples)
+		return 1;
+	return fmin(((double)counts->running + (double)counts->unsampled) / (double)counts->samples,
+		    1);
+}
+
+// The gate excuses no more than the whole grew: some code is less sensitive than the reference, and
+// the rest of the allowance would hide a regression.
+static void find_drift(struct usp_diff *diff, double growth, double max_percent)
+{
+	double slowdown = usp_speed_slowdown(&diff->before->speed, &diff->after->speed);
+	if (!slowdown)
+		return;
+	diff->slowdown = 1 + (slowdown - 1) * running_share(diff->before);
+	diff->drift = fmax(fmin(fmin(diff->slowdown, growth), 1 + max_percent / 100), 1);
+}
+
 static bool is_trunk(const struct pairs *pairs, const struct pair *whole, enum when when)
 {
-	return !pairs->self.all[when] &&
+	return !pairs->own.all[when] &&
 	       pairs->total.all[when] >= (1 - SHARE_TOLERANCE) * whole->all[when];
 }
 
@@ -306,14 +293,14 @@ static int compare_rows(const void *left, const void *right)
 	const struct usp_diff_row *a = left, *b = right;
 	int order = a->is_trunk - b->is_trunk;
 	if (!order)
-		order = b->self.significant - a->self.significant;
+		order = b->own.significant - a->own.significant;
 	if (!order)
 		order = b->total.significant - a->total.significant;
 	// Every caller of a culprit changes as much as it does, but the culprit's share moves most.
-	if (!order && !a->self.significant && a->total.significant)
+	if (!order && !a->own.significant && a->total.significant)
 		order = USP_COMPARE(fabs(b->share_sigmas), fabs(a->share_sigmas));
 	if (!order)
-		order = USP_COMPARE(fabs(b->self.percent), fabs(a->self.percent));
+		order = USP_COMPARE(fabs(b->own.percent), fabs(a->own.percent));
 	if (!order)
 		order = USP_COMPARE(fabs(b->total.percent), fabs(a->total.percent));
 	return order ? order : strcmp(a->label, b->label);
@@ -329,13 +316,16 @@ static void compare_functions(struct usp_diff *diff, struct comparison *comparis
 		struct usp_change share = compare(comparison, &pairs->total, SHARES);
 		row->self = compare(comparison, &pairs->self, basis);
 		row->total = compare(comparison, &pairs->total, basis);
-		row->net_self = compare(comparison, &pairs->self, gate_basis);
+		row->kernel = compare(comparison, &pairs->kernel, basis);
+		row->own = compare(comparison, &pairs->own, basis);
+		row->net_kernel = compare(comparison, &pairs->kernel, gate_basis);
+		row->net_own = compare(comparison, &pairs->own, gate_basis);
 		row->net_total = compare(comparison, &pairs->total, gate_basis);
 		row->share_sigmas = share.sigmas;
 		row->is_trunk = is_trunk(pairs, &comparison->whole, BEFORE) &&
 				is_trunk(pairs, &comparison->whole, AFTER);
 		diff->shares_changed |=
-			share.significant || compare(comparison, &pairs->self, SHARES).significant;
+			share.significant || compare(comparison, &pairs->own, SHARES).significant;
 	}
 	if (diff->rows.count)
 		qsort(diff->rows.items, diff->rows.count, sizeof(*diff->rows.items), compare_rows);
@@ -364,8 +354,9 @@ struct usp_error *usp_diff_init(struct usp_diff *diff, const struct usp_profile 
 	enum basis gate_basis = options->relative ? SHARES : NET_AMOUNTS;
 	comparison.scales[AMOUNTS] = diff->drift = 1;
 	comparison.scales[SHARES] = comparison.whole.all[AFTER] / comparison.whole.all[BEFORE];
-	if (!options->relative && depends_on_speed(diff->after))
-		diff->drift = find_drift(&comparison, &join, options->max_drift_percent);
+	diff->depends_on_speed = !options->relative && depends_on_speed(diff->after);
+	if (diff->depends_on_speed)
+		find_drift(diff, comparison.scales[SHARES], options->max_drift_percent);
 	comparison.scales[NET_AMOUNTS] = diff->drift;
 	diff->before_scale = comparison.scales[basis];
 	double steps = comparison.step[BEFORE] * diff->before_scale + comparison.step[AFTER];
@@ -396,7 +387,7 @@ static void consider(struct usp_regression *worst, const struct usp_diff_row *ro
 {
 	if (change->significant && change->percent > percent &&
 	    (!worst->change || change->percent > worst->change->percent))
-		*worst = (struct usp_regression){ row, change };
+		*worst = (struct usp_regression){ .row = row, .change = change };
 }
 
 bool usp_diff_find_regression(const struct usp_diff *diff, double percent, bool net,
@@ -404,7 +395,7 @@ bool usp_diff_find_regression(const struct usp_diff *diff, double percent, bool 
 {
 	*ret = (struct usp_regression){ 0 };
 	usp_vector_each (row, &diff->rows)
-		consider(ret, row, net ? &row->net_self : &row->self, percent);
+		consider(ret, row, net ? &row->net_own : &row->own, percent);
 	if (!ret->change)
 		consider(ret, NULL, net ? &diff->net_whole : &diff->whole, percent);
 	if (ret->change)
@@ -414,5 +405,16 @@ bool usp_diff_find_regression(const struct usp_diff *diff, double percent, bool 
 		if (row->total.before)
 			consider(ret, row, net ? &row->net_total : &row->total, percent);
 	}
+	ret->with_calls = ret->change;
 	return ret->change;
+}
+
+const struct usp_diff_row *usp_diff_kernel_culprit(const struct usp_diff *diff)
+{
+	const struct usp_diff_row *worst = NULL;
+	usp_vector_each (row, &diff->rows) {
+		if (row->net_kernel.percent > (worst ? worst->net_kernel.percent : 0))
+			worst = row;
+	}
+	return worst;
 }

@@ -10,13 +10,19 @@
 enum {
 	FOCUSED = 1 << 0,
 	IGNORED = 1 << 1,
-	IN_LANGUAGE = 1 << 2,
+	// With `languages`:
+	KEPT = 1 << 2, // A frame that stays and tells whose the time is.
+	KEPT_KERNEL = 1 << 3,
+	HIDDEN = 1 << 4, // A frame in user space that goes.
 };
 
 struct pass {
 	struct usp_copy copy;
 	const struct usp_filter *filter;
 	uint8_t *location_traits;
+	uint8_t native_code_traits;
+	uint32_t native_code_location; // Or USP_NO_ID until it is needed.
+	bool *chosen; // By sample.
 	uint32_t *new_ids; // By sample, where there is a timeline.
 	// Neighbouring samples mostly share their labels, so these are worked out on a change.
 	const struct usp_label *labels;
@@ -29,6 +35,7 @@ static void pass_deinit(struct pass *pass)
 	usp_copy_deinit(&pass->copy);
 	usp_profile_destroy(pass->copy.to);
 	free(pass->location_traits);
+	free(pass->chosen);
 	free(pass->new_ids);
 }
 
@@ -74,8 +81,7 @@ struct usp_error *usp_filter_add_pattern(struct usp_filter *filter, const char *
 
 bool usp_filter_selects(const struct usp_filter *filter)
 {
-	return filter->rules.count || filter->focus.count || filter->ignore.count ||
-	       filter->languages;
+	return filter->rules.count || filter->focus.count || filter->ignore.count;
 }
 
 // Whether the text is "read_[k]" or "total (shop.py)", with the file's folders or without.
@@ -114,7 +120,6 @@ static bool wants_language(const struct usp_filter *filter, enum usp_language la
 	return !filter->languages || filter->languages & 1u << language;
 }
 
-// Then an unverified sample stays, though it has lost those frames: its time may well be theirs.
 static bool wants_interpreted(const struct usp_filter *filter)
 {
 	for (enum usp_language language = 0; language < USP_LANGUAGE_COUNT; language++) {
@@ -124,20 +129,29 @@ static bool wants_interpreted(const struct usp_filter *filter)
 	return false;
 }
 
+static uint8_t language_traits(const struct usp_filter *filter, const struct usp_profile *profile,
+			       const struct usp_function *function)
+{
+	if (usp_function_is_kernel(profile, function))
+		return wants_language(filter, USP_LANGUAGE_KERNEL) ? KEPT_KERNEL : 0;
+	if (function->language != USP_LANGUAGE_MARKER)
+		return wants_language(filter, function->language) ? KEPT : HIDDEN;
+	// An unverified sample has lost its interpreted frames, so its time may well be theirs.
+	if (usp_function_is_marker(profile, function, USP_UNVERIFIED))
+		return wants_interpreted(filter) ? KEPT : 0;
+	return usp_function_is_marker(profile, function, USP_UNSAMPLED) ? KEPT : 0;
+}
+
 static uint8_t *trace_locations(const struct usp_filter *filter, const struct usp_profile *profile)
 {
 	uint32_t function_count = usp_intern_count(&profile->functions);
 	USP_CLEANUP(usp_freep) uint8_t *functions = usp_zalloc(function_count, 1);
 	for (uint32_t id = 0; id < function_count; id++) {
-		const struct usp_function *function = usp_profile_function(profile, id);
-		const char *name = usp_profile_string(profile, function->name);
+		functions[id] = language_traits(filter, profile, usp_profile_function(profile, id));
 		if (matches_any(filter->focus.items, filter->focus.count, profile, id))
 			functions[id] |= FOCUSED;
 		if (matches_any(filter->ignore.items, filter->ignore.count, profile, id))
 			functions[id] |= IGNORED;
-		if (wants_language(filter, function->language) ||
-		    (wants_interpreted(filter) && strcmp(name, USP_UNVERIFIED) == 0))
-			functions[id] |= IN_LANGUAGE;
 	}
 	uint8_t *locations = usp_zalloc(usp_intern_count(&profile->locations), 1);
 	for (uint32_t id = 0; id < usp_intern_count(&profile->locations); id++) {
@@ -148,13 +162,36 @@ static uint8_t *trace_locations(const struct usp_filter *filter, const struct us
 	return locations;
 }
 
-static bool stack_passes(const struct pass *pass, const struct usp_profile_sample *sample)
+static bool names_native_code(const struct usp_name_pattern *patterns, size_t count)
 {
-	unsigned traits = (pass->filter->focus.count ? 0 : FOCUSED) |
-			  (pass->filter->languages ? 0 : IN_LANGUAGE);
+	for (size_t i = 0; i < count; i++) {
+		if (strcmp(patterns[i].text, USP_NATIVE_CODE) == 0)
+			return true;
+	}
+	return false;
+}
+
+static uint8_t trace_native_code(const struct usp_filter *filter)
+{
+	return (names_native_code(filter->focus.items, filter->focus.count) ? FOCUSED : 0) |
+	       (names_native_code(filter->ignore.items, filter->ignore.count) ? IGNORED : 0);
+}
+
+static unsigned stack_traits(const struct pass *pass, const struct usp_profile_sample *sample)
+{
+	unsigned traits = pass->filter->focus.count ? 0 : FOCUSED;
 	for (size_t i = 0; i < sample->depth; i++)
 		traits |= pass->location_traits[sample->locations[i]];
-	return traits == (FOCUSED | IN_LANGUAGE);
+	return traits;
+}
+
+static bool becomes_native_code(const struct usp_filter *filter, unsigned traits)
+{
+	if (!filter->languages || traits & KEPT)
+		return false;
+	// The kernel's frames need a caller, unless they had none or only they are asked for.
+	return !(traits & KEPT_KERNEL) ||
+	       (traits & HIDDEN && filter->languages != 1u << USP_LANGUAGE_KERNEL);
 }
 
 static bool rule_matches(const struct usp_label_condition *rule, const struct usp_profile *profile,
@@ -194,17 +231,22 @@ static bool keeps_label(const struct usp_filter *filter, const char *key)
 	return !filter->keeps_listed;
 }
 
-static uint32_t add_group_location(struct pass *pass, const struct usp_profile_sample *sample)
+static uint32_t add_named_location(struct usp_profile *to, const char *name,
+				   enum usp_language language)
 {
-	struct usp_profile *to = pass->copy.to;
-	USP_CLEANUP(usp_buffer_deinit) struct usp_buffer name = { 0 };
-	usp_group_name(pass->copy.from, sample, pass->filter->group_keys,
-		       pass->filter->group_key_count, &name);
-	struct usp_function function = { .name = usp_profile_add_string(to, usp_buffer_text(&name)),
-					 .language = USP_LANGUAGE_MARKER };
+	struct usp_function function = { .name = usp_profile_add_string(to, name),
+					 .language = language };
 	struct usp_line line = { .function = usp_profile_add_function(to, &function) };
 	struct usp_location location = { .mapping = USP_NO_ID, .line_count = 1, .lines = &line };
 	return usp_profile_add_location(to, &location);
+}
+
+static uint32_t add_group_location(struct pass *pass, const struct usp_profile_sample *sample)
+{
+	USP_CLEANUP(usp_buffer_deinit) struct usp_buffer name = { 0 };
+	usp_group_name(pass->copy.from, sample, pass->filter->group_keys,
+		       pass->filter->group_key_count, &name);
+	return add_named_location(pass->copy.to, usp_buffer_text(&name), USP_LANGUAGE_MARKER);
 }
 
 static void change_labels(struct pass *pass, const struct usp_profile_sample *sample)
@@ -224,24 +266,35 @@ static void change_labels(struct pass *pass, const struct usp_profile_sample *sa
 		pass->group_location = add_group_location(pass, sample);
 }
 
-static bool is_marker(const struct usp_profile *profile, uint32_t location)
+static bool is_root_marker(const struct usp_profile *profile, uint32_t location)
 {
-	uint32_t function = usp_profile_location(profile, location).lines[0].function;
-	return usp_profile_function(profile, function)->language == USP_LANGUAGE_MARKER;
+	const struct usp_function *function = usp_profile_function(
+		profile, usp_profile_location(profile, location).lines[0].function);
+	return usp_function_is_marker(profile, function, USP_TRUNCATED) ||
+	       usp_function_is_marker(profile, function, USP_UNVERIFIED);
 }
 
-static void insert_group(struct pass *pass)
+static void insert_under_root_markers(struct usp_copy *copy, uint32_t location)
 {
-	struct usp_copy *copy = &pass->copy;
 	uint32_t *place = usp_vector_add(&copy->stack);
-	for (; place > copy->stack.items && is_marker(copy->to, place[-1]); place--)
+	for (; place > copy->stack.items && is_root_marker(copy->to, place[-1]); place--)
 		place[0] = place[-1];
-	*place = pass->group_location;
+	*place = location;
+}
+
+static void insert_native_code(struct pass *pass)
+{
+	if (pass->native_code_location == USP_NO_ID)
+		pass->native_code_location =
+			add_named_location(pass->copy.to, USP_NATIVE_CODE, USP_LANGUAGE_NATIVE);
+	insert_under_root_markers(&pass->copy, pass->native_code_location);
 }
 
 static bool keep_function(struct usp_copy *copy, struct usp_function *function)
 {
 	const struct pass *pass = USP_CONTAINER_OF(copy, struct pass, copy);
+	if (usp_function_is_kernel(copy->to, function))
+		return wants_language(pass->filter, USP_LANGUAGE_KERNEL);
 	return function->language == USP_LANGUAGE_MARKER ||
 	       wants_language(pass->filter, function->language);
 }
@@ -250,11 +303,19 @@ static uint32_t filter_sample(struct pass *pass, struct usp_profile_sample sampl
 {
 	if (sample.labels != pass->labels)
 		change_labels(pass, &sample);
-	if (!pass->labels_pass || !stack_passes(pass, &sample))
+	if (!pass->labels_pass)
+		return USP_NO_ID;
+	unsigned traits = stack_traits(pass, &sample);
+	bool is_native_code = becomes_native_code(pass->filter, traits);
+	if (is_native_code)
+		traits |= pass->native_code_traits;
+	if ((traits & (FOCUSED | IGNORED)) != FOCUSED)
 		return USP_NO_ID;
 	usp_copy_stack(&pass->copy, &sample);
+	if (is_native_code)
+		insert_native_code(pass);
 	if (pass->filter->group_key_count)
-		insert_group(pass);
+		insert_under_root_markers(&pass->copy, pass->group_location);
 	return usp_copy_add(&pass->copy, sample.values);
 }
 
@@ -288,17 +349,26 @@ static struct usp_error *copy_kept(const struct usp_filter *filter, struct usp_p
 			  .edit_function = keep_function },
 		.filter = filter,
 		.location_traits = trace_locations(filter, from),
+		.native_code_traits = trace_native_code(filter),
+		.native_code_location = USP_NO_ID,
+		.chosen = usp_zalloc(count, sizeof(bool)),
 		.new_ids = from->timeline ? usp_zalloc(count, sizeof(uint32_t)) : NULL,
 	};
 	usp_copy_init(&pass.copy);
 	usp_copy_header(&pass.copy);
+	bool keeps_all = true;
 	for (uint32_t id = 0; id < count; id++) {
 		uint32_t new_id = filter_sample(&pass, usp_profile_sample(from, id));
+		pass.chosen[id] = new_id != USP_NO_ID;
+		keeps_all &= pass.chosen[id];
 		if (pass.new_ids)
 			pass.new_ids[id] = new_id;
 	}
-	if (usp_filter_selects(filter))
-		usp_profile_count_markers(pass.copy.to);
+	if (!keeps_all) {
+		// In the original, which still has the kernel's frames and the label `state`.
+		const struct usp_counts part = usp_counts_of_stacks(from, pass.chosen);
+		usp_counts_narrow(&pass.copy.to->counts, &part);
+	}
 	struct usp_error *error = NULL;
 	if (from->timeline && ((error = usp_timeline_create(&pass.copy.to->timeline)) ||
 			       (error = usp_timeline_each(from->timeline, filter_moment, &pass))))
@@ -314,8 +384,8 @@ struct usp_error *usp_filter_apply(const struct usp_filter *filter, struct usp_p
 	if (filter->sample_type && !usp_profile_find_column(*profile, filter->sample_type, &column))
 		return no_such_type(*profile, filter->sample_type);
 	struct usp_error *error = NULL;
-	if (usp_filter_selects(filter) || filter->keeps_listed || filter->label_keys.count ||
-	    filter->group_key_count)
+	if (usp_filter_selects(filter) || filter->languages || filter->keeps_listed ||
+	    filter->label_keys.count || filter->group_key_count)
 		error = copy_kept(filter, profile);
 	if (error || !filter->sample_type)
 		return error;

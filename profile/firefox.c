@@ -98,7 +98,7 @@ static int64_t add_frame(struct thread_tables *tables, uint32_t id)
 		*usp_vector_add(&tables->frames) = (struct frame_row){
 			.function = add_function(tables, site.frame),
 			.line = site.line ? (int64_t)site.line : NONE,
-			.category = usp_call_site_frame(tables->tree, id)->language,
+			.category = usp_call_frame_style(usp_call_site_frame(tables->tree, id)),
 		};
 	}
 	return row;

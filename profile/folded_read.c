@@ -264,6 +264,6 @@ struct usp_error *usp_folded_read(struct usp_source *source, struct usp_profile 
 	if (reader.line_count > 1 && reader.two_number_count == reader.line_count)
 		usp_notice(
 			"every line of some folded stacks ends in two numbers, as from difffolded.pl; the first is taken as part of a name");
-	usp_profile_count_markers(profile);
+	profile->counts = usp_counts_of_stacks(profile, NULL);
 	return NULL;
 }

@@ -7,7 +7,7 @@ enum { MAX_LINE_DIGITS = 9 };
 bool usp_is_marker_name(const char *name)
 {
 	return strcmp(name, USP_TRUNCATED) == 0 || strcmp(name, USP_UNVERIFIED) == 0 ||
-	       strcmp(name, USP_UNSAMPLED) == 0;
+	       strcmp(name, USP_UNSAMPLED) == 0 || strcmp(name, USP_KERNEL) == 0;
 }
 
 enum usp_language usp_language_of_file(const char *file)

@@ -3,6 +3,7 @@
 #include "formats.h"
 #include "graph.h"
 #include "json.h"
+#include "profile/summary.h"
 
 #include <inttypes.h>
 
@@ -32,7 +33,7 @@ static void write_tree(FILE *file, const struct usp_call_tree *tree)
 		usp_json_text(file, i ? ",\n[" : "\n[", frame->name);
 		usp_json_text(file, ",", frame->file);
 		usp_json_text(file, ",", frame->module);
-		fprintf(file, ",%" PRIu32 "]", frame->language);
+		fprintf(file, ",%" PRIu32 "]", usp_call_frame_style(frame));
 	}
 	fputs("],\n\"sites\":\"", file);
 	for (uint32_t id = 0; id < usp_intern_count(&tree->sites); id++) {
@@ -85,16 +86,35 @@ static void write_samples(FILE *file, const struct usp_graph *graph,
 	write_label_sets(file, profile, &sets);
 }
 
+static void write_lines(FILE *file, const char *key, const struct usp_summary *summary,
+			size_t start, size_t end)
+{
+	fprintf(file, ",\"%s\":[", key);
+	for (size_t i = start; i < end; i++)
+		usp_json_text(file, usp_json_comma(i - start), summary->lines.items[i]);
+	fputc(']', file);
+}
+
+static void write_summary(FILE *file, const struct usp_profile *profile)
+{
+	USP_CLEANUP(usp_summary_deinit) struct usp_summary summary;
+	usp_summary_init_profile(&summary, profile);
+	usp_json_text(file, ",\"shares\":", summary.shares);
+	fprintf(file, ",\"lost\":%" PRIu64, profile->counts.lost);
+	write_lines(file, "times", &summary, 0, summary.first_cause);
+	write_lines(file, "causes", &summary, summary.first_cause, summary.lines.count);
+}
+
 static void write_side(FILE *file, const struct usp_graph *graph, const struct usp_graph_side *side)
 {
 	const struct usp_profile *profile = side->profile;
 	fprintf(file,
 		"{\"metric\":%zu,\"scale\":%.17g,\"step\":%.17g,\"startMs\":%" PRId64
-		",\"durationNs\":%" PRId64 ",\"lost\":%" PRIu64 ",\"truncated\":%" PRIu64
-		",\"unverified\":%" PRIu64 ",\"metrics\":[",
+		",\"durationNs\":%" PRId64,
 		side->value, side->scale, side->step, profile->start_unix_ns / 1000000,
-		profile->duration_ns, profile->counts.lost, profile->counts.truncated,
-		profile->counts.unverified);
+		profile->duration_ns);
+	write_summary(file, profile);
+	fputs(",\"metrics\":[", file);
 	for (size_t i = 0; i < profile->value_types.count; i++) {
 		struct usp_value_type type = profile->value_types.items[i];
 		usp_json_text(file, i ? ",{\"name\":" : "{\"name\":",

@@ -2,6 +2,7 @@
 
 #include "copy.h"
 #include "frame.h"
+#include "system_code.h"
 
 #include <ctype.h>
 
@@ -200,10 +201,17 @@ static bool match_function(struct usp_copy *copy, struct usp_function *function)
 
 static void match_location(struct usp_copy *copy, struct usp_location *location)
 {
+	bool is_system = usp_is_system_library(copy->from, location);
 	location->address = 0;
 	location->mapping = USP_NO_ID;
-	usp_vector_each (line, &copy->lines)
+	usp_vector_each (line, &copy->lines) {
 		line->line = 0;
+		if (!is_system)
+			continue;
+		struct usp_function function = *usp_profile_function(copy->to, line->function);
+		function.in_system_library = true;
+		line->function = usp_profile_add_function(copy->to, &function);
+	}
 }
 
 // Only the root, since a program is often named after one of its functions.

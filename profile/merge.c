@@ -176,9 +176,12 @@ static void merge_header(struct usp_merge *merge, struct usp_copy *copy)
 	to->start_unix_ns = least_known(to->start_unix_ns, from->start_unix_ns);
 	if (__builtin_add_overflow(to->duration_ns, from->duration_ns, &to->duration_ns))
 		to->duration_ns = INT64_MAX;
-	to->counts.lost += from->counts.lost;
-	to->counts.truncated += from->counts.truncated;
-	to->counts.unverified += from->counts.unverified;
+	usp_counts_add(&to->counts, &from->counts);
+	// A profile without samples has no time for a reading to be true of.
+	if (!usp_profile_sample_count(to))
+		to->speed = from->speed;
+	else if (usp_profile_sample_count(from))
+		usp_speed_add(&to->speed, &from->speed);
 	usp_vector_each (comment, &from->comments) {
 		uint32_t id = usp_copy_string(copy, *comment);
 		if (!usp_map_put(&merge->comments, id)->number++)

@@ -1,10 +1,6 @@
 // What pprof's reader and writer share. Field numbers are from google/pprof, proto/profile.proto.
 #pragma once
 
-#define USP_PPROF_VERSION 1
-// Starts the comment that holds KEY=NUMBER words: docs/formats.md lists them.
-#define USP_PPROF_HEADER "unspool format="
-
 enum {
 	WIRE_VARINT = 0,
 	WIRE_FIXED64 = 1,

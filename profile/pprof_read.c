@@ -1,5 +1,6 @@
 // Turns a parsed pprof file into a profile.
 #include "frame.h"
+#include "pprof_header.h"
 #include "pprof_parse.h"
 
 #include <inttypes.h>
@@ -65,28 +66,6 @@ static const char *string_at(struct resolver *resolver, uint64_t index)
 	return usp_profile_string(resolver->profile, string_id(resolver, index));
 }
 
-static uint64_t header_number(const char *header, const char *key)
-{
-	const char *found = strstr(header, key);
-	return found ? strtoull(found + strlen(key), NULL, 10) : 0;
-}
-
-// A file that another tool merged from several of ours has several.
-static void resolve_header_comment(struct resolver *resolver, const char *header)
-{
-	struct usp_profile *profile = resolver->profile;
-	uint64_t version = header_number(header, USP_PPROF_HEADER);
-	if (version > USP_PPROF_VERSION)
-		usp_notice("a profile is of format %" PRIu64 ", and this unspool knows format %d: "
-			   "upgrade it to be sure to see all that the file holds",
-			   version, USP_PPROF_VERSION);
-	resolver->is_ours = true;
-	profile->counts.lost += header_number(header, " lost=");
-	profile->counts.truncated += header_number(header, " truncated=");
-	profile->counts.unverified += header_number(header, " unverified=");
-	profile->mixed_rates |= header_number(header, " mixed_rates=") != 0;
-}
-
 static struct usp_value_type resolve_type(struct resolver *resolver,
 					  const struct usp_pprof_fields *type)
 {
@@ -107,10 +86,13 @@ static void resolve_header(struct resolver *resolver)
 	profile->duration_ns = USP_MAX((int64_t)file->numbers[PROFILE_DURATION], 0);
 	for (uint32_t i = 0; i < usp_intern_count(&file->comments); i++) {
 		uint64_t index = *(const uint64_t *)usp_intern_bytes(&file->comments, i);
-		if (usp_starts_with(string_at(resolver, index), USP_PPROF_HEADER))
-			resolve_header_comment(resolver, string_at(resolver, index));
-		else
+		const char *comment = string_at(resolver, index);
+		if (usp_starts_with(comment, USP_PPROF_HEADER)) {
+			usp_pprof_header_parse(profile, comment, !resolver->is_ours);
+			resolver->is_ours = true;
+		} else {
 			*usp_vector_add(&profile->comments) = string_id(resolver, index);
+		}
 	}
 }
 
@@ -323,5 +305,7 @@ struct usp_error *usp_pprof_read(struct usp_source *source, struct usp_profile *
 	resolve_stacks(&resolver);
 	for (uint32_t id = 0; id < count && !error && is_affordable(&resolver); id++)
 		error = resolve_sample(&resolver, usp_profile_sample(samples, id));
+	if (!error && !source->error)
+		usp_pprof_header_complete(profile);
 	return error;
 }

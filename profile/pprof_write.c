@@ -2,8 +2,8 @@
 #include "base/text.h"
 #include "formats.h"
 #include "pprof.h"
+#include "pprof_header.h"
 
-#include <inttypes.h>
 #include <zlib.h>
 
 enum {
@@ -105,12 +105,7 @@ static void write_header(struct writer *writer)
 	put_number(&writer->pending, PROFILE_DURATION, profile->duration_ns);
 	put_number(&writer->pending, PROFILE_DEFAULT_TYPE, profile->default_type);
 
-	char *header = usp_format(USP_PPROF_HEADER "%d lost=%" PRIu64 " truncated=%" PRIu64
-						   " unverified=%" PRIu64 "%s",
-				  USP_PPROF_VERSION, profile->counts.lost,
-				  profile->counts.truncated, profile->counts.unverified,
-				  profile->mixed_rates ? " mixed_rates=1" : "");
-	put_varint(&writer->record, add_extra_string(writer, header));
+	put_varint(&writer->record, add_extra_string(writer, usp_pprof_header_format(profile)));
 	for (size_t i = 0; i < profile->comments.count; i++)
 		put_varint(&writer->record, profile->comments.items[i]);
 	end_record(writer, PROFILE_COMMENT);

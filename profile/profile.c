@@ -3,7 +3,7 @@
 #include "base/hash.h"
 #include "profile/timeline.h"
 
-// There are two markers, and in a stack from a folded file the process is a frame before them.
+// There are two root markers, and in a stack from a folded file the process is a frame before them.
 #define MAX_MARKER_DEPTH 3u
 
 // What `locations` holds, followed by the lines.
@@ -260,6 +260,34 @@ void usp_profile_keep_columns(struct usp_profile *profile, const size_t *columns
 	profile->default_type = default_type;
 }
 
+bool usp_profile_is_timed(const struct usp_profile *profile)
+{
+	struct usp_value_type type = profile->value_types.items[usp_profile_weight_column(profile)];
+	return strcmp(usp_profile_string(profile, type.unit), "nanoseconds") == 0;
+}
+
+const struct usp_function *usp_profile_leaf(const struct usp_profile *profile,
+					    const struct usp_profile_sample *sample)
+{
+	if (!sample->depth)
+		return NULL;
+	struct usp_location location = usp_profile_location(profile, sample->locations[0]);
+	return usp_profile_function(profile, location.lines[0].function);
+}
+
+bool usp_function_is_marker(const struct usp_profile *profile, const struct usp_function *function,
+			    const char *marker)
+{
+	return function->language == USP_LANGUAGE_MARKER &&
+	       strcmp(usp_profile_string(profile, function->name), marker) == 0;
+}
+
+bool usp_function_is_kernel(const struct usp_profile *profile, const struct usp_function *function)
+{
+	return function->language == USP_LANGUAGE_KERNEL ||
+	       usp_function_is_marker(profile, function, USP_KERNEL);
+}
+
 bool usp_profile_has_marker(const struct usp_profile *profile,
 			    const struct usp_profile_sample *sample, const char *marker)
 {
@@ -268,8 +296,7 @@ bool usp_profile_has_marker(const struct usp_profile *profile,
 			usp_profile_location(profile, sample->locations[sample->depth - i]);
 		const struct usp_function *function =
 			usp_profile_function(profile, location.lines[0].function);
-		if (function->language == USP_LANGUAGE_MARKER &&
-		    strcmp(usp_profile_string(profile, function->name), marker) == 0)
+		if (usp_function_is_marker(profile, function, marker))
 			return true;
 	}
 	return false;
@@ -281,24 +308,6 @@ int64_t usp_profile_sample_weight(const struct usp_profile *profile)
 	bool has_period =
 		type.name == profile->period_type.name && type.unit == profile->period_type.unit;
 	return has_period ? profile->period : 0;
-}
-
-void usp_profile_count_markers(struct usp_profile *profile)
-{
-	size_t column = usp_profile_count_column(profile);
-	profile->counts.truncated = profile->counts.unverified = 0;
-	for (uint32_t id = 0; id < profile->samples.count; id++) {
-		struct usp_profile_sample sample = usp_profile_sample(profile, id);
-		if (usp_profile_has_marker(profile, &sample, USP_TRUNCATED))
-			profile->counts.truncated += sample.values[column];
-		if (usp_profile_has_marker(profile, &sample, USP_UNVERIFIED))
-			profile->counts.unverified += sample.values[column];
-	}
-	int64_t weight = usp_profile_sample_weight(profile);
-	if (weight && !usp_profile_find_column(profile, "samples", &column)) {
-		profile->counts.truncated /= weight;
-		profile->counts.unverified /= weight;
-	}
 }
 
 void usp_profile_frame_text(const struct usp_profile *profile, struct usp_line line,

@@ -1,6 +1,7 @@
 #include "profile/rank.h"
 
 #include "frame.h"
+#include "system_code.h"
 
 #include <math.h>
 
@@ -9,14 +10,30 @@ struct entry {
 	uint64_t last_visit; // Keeps a recursive function from counting twice in one sample.
 };
 
+// How well a frame tells on whose behalf the kernel worked, from the worst to the best.
+enum claim {
+	CLAIM_ROOT_MARKER, // In folded stacks, what lies beyond is the process and no function.
+	CLAIM_NONE,
+	CLAIM_SYSTEM,
+	CLAIM_NATIVE,
+	CLAIM_BUILT_IN, // Such as Ruby's IO#read, which has no file.
+	CLAIM_INTERPRETED,
+};
+
+struct frame {
+	uint32_t entry;
+	enum claim claim;
+};
+
 struct usp_rank_index {
 	const struct usp_profile *profile;
 	struct usp_rank_options options;
 	struct usp_intern keys; // The language in one byte, then the label. An id is an entry's.
 	USP_VECTOR(struct entry) entries;
-	USP_VECTOR(uint32_t) location_entries; // Each location's, leaf first.
-	size_t *first_entry; // By location: an index into `location_entries`.
+	USP_VECTOR(struct frame) frames; // Each location's, leaf first.
+	size_t *first_frame; // By location: an index into `frames`.
 	uint32_t no_stack; // The entry for samples without a frame.
+	uint32_t kernel, truncated, unverified; // The entries of these markers, or USP_NO_ID.
 	uint64_t visit, first_visit; // The latter is the first of the current selection.
 	USP_VECTOR(uint32_t) visited;
 };
@@ -69,23 +86,68 @@ static uint32_t add_entry(struct usp_rank_index *index, struct usp_line line,
 	return add_row(index, row, key);
 }
 
+static void find_markers(struct usp_rank_index *index)
+{
+	index->kernel = index->truncated = index->unverified = USP_NO_ID;
+	for (uint32_t id = 0; id < index->entries.count; id++) {
+		const struct usp_rank_row *row = &index->entries.items[id].row;
+		if (row->language != USP_LANGUAGE_MARKER)
+			continue;
+		if (strcmp(row->name, USP_KERNEL) == 0)
+			index->kernel = id;
+		else if (strcmp(row->name, USP_TRUNCATED) == 0)
+			index->truncated = id;
+		else if (strcmp(row->name, USP_UNVERIFIED) == 0)
+			index->unverified = id;
+	}
+}
+
+static enum claim claim_of(const struct usp_profile *profile, const struct usp_location *location,
+			   struct usp_line line)
+{
+	const struct usp_function *function = usp_profile_function(profile, line.function);
+	const char *name = usp_profile_string(profile, function->name);
+	if (usp_language_is_interpreted(function->language))
+		return function->file ? CLAIM_INTERPRETED : CLAIM_BUILT_IN;
+	if (usp_function_is_kernel(profile, function) || strcmp(name, USP_UNKNOWN) == 0)
+		return CLAIM_NONE;
+	if (function->language == USP_LANGUAGE_MARKER)
+		return usp_is_marker_name(name) ? CLAIM_ROOT_MARKER : CLAIM_NONE;
+	bool is_system = function->in_system_library || usp_is_system_library(profile, location) ||
+			 usp_is_system_name(name);
+	return is_system ? CLAIM_SYSTEM : CLAIM_NATIVE;
+}
+
+static void weigh_claims(struct usp_rank_index *index)
+{
+	for (uint32_t id = 0; id < usp_intern_count(&index->profile->locations); id++) {
+		struct usp_location location = usp_profile_location(index->profile, id);
+		for (size_t i = 0; i < location.line_count; i++)
+			index->frames.items[index->first_frame[id] + i].claim =
+				claim_of(index->profile, &location, location.lines[i]);
+	}
+}
+
 static void index_locations(struct usp_rank_index *index)
 {
 	USP_CLEANUP(usp_buffer_deinit) struct usp_buffer key = { 0 };
 	uint32_t count = usp_intern_count(&index->profile->locations);
-	index->first_entry = usp_zalloc(count + (size_t)1, sizeof(size_t));
+	index->first_frame = usp_zalloc(count + (size_t)1, sizeof(size_t));
 	for (uint32_t id = 0; id < count; id++) {
 		struct usp_location location = usp_profile_location(index->profile, id);
 		for (size_t i = 0; i < location.line_count; i++) {
 			uint32_t entry = add_entry(index, location.lines[i], &key);
-			*usp_vector_add(&index->location_entries) = entry;
+			*usp_vector_add(&index->frames) = (struct frame){ entry, CLAIM_NONE };
 		}
-		index->first_entry[id + 1] = index->location_entries.count;
+		index->first_frame[id + 1] = index->frames.count;
 	}
 	key.size = 0;
 	usp_buffer_printf(&key, "%c%s", '0' + USP_LANGUAGE_NATIVE, USP_UNKNOWN);
 	index->no_stack =
 		add_row(index, (struct usp_rank_row){ .name = USP_UNKNOWN, .file = "" }, &key);
+	find_markers(index);
+	if (index->kernel != USP_NO_ID)
+		weigh_claims(index);
 }
 
 static void add_amount(struct usp_amount *to, struct usp_amount amount)
@@ -94,35 +156,81 @@ static void add_amount(struct usp_amount *to, struct usp_amount amount)
 	to->count += amount.count;
 }
 
-static void visit_entry(struct usp_rank_index *index, uint32_t id, bool is_leaf,
-			struct usp_amount amount)
+static struct usp_rank_row *visit_entry(struct usp_rank_index *index, uint32_t id,
+					struct usp_amount amount)
 {
 	struct entry *entry = &index->entries.items[id];
-	if (entry->last_visit == index->visit ||
-	    (entry->row.language == USP_LANGUAGE_MARKER && !is_leaf))
-		return;
+	struct usp_rank_row *row = &entry->row;
 	if (entry->last_visit < index->first_visit) {
-		entry->row.self = entry->row.total = (struct usp_amount){ 0 };
+		row->self = row->total = row->kernel = (struct usp_amount){ 0 };
 		*usp_vector_add(&index->visited) = id;
 	}
+	if (entry->last_visit != index->visit)
+		add_amount(&row->total, amount);
 	entry->last_visit = index->visit;
-	add_amount(&entry->row.total, amount);
-	if (is_leaf)
-		add_amount(&entry->row.self, amount);
+	return row;
 }
 
-static void visit_stack(struct usp_rank_index *index, const struct usp_profile_sample *sample,
+static uint32_t innermost_entry(const struct usp_rank_index *index, uint32_t location)
+{
+	return index->frames.items[index->first_frame[location]].entry;
+}
+
+static uint32_t leaf_entry(const struct usp_rank_index *index,
+			   const struct usp_profile_sample *sample)
+{
+	if (!sample->depth)
+		return index->no_stack;
+	uint32_t leaf = innermost_entry(index, sample->locations[0]);
+	// Where only the two root markers are left, the samples belong with the other unverified.
+	if (leaf == index->truncated && sample->depth > 1 &&
+	    innermost_entry(index, sample->locations[1]) == index->unverified)
+		return index->unverified;
+	return leaf;
+}
+
+// The innermost of the frames with the best claim, or else [kernel] itself.
+static uint32_t kernel_client(const struct usp_rank_index *index,
+			      const struct usp_profile_sample *sample)
+{
+	struct frame best = { index->kernel, CLAIM_NONE };
+	for (size_t i = 0; i < sample->depth && best.claim != CLAIM_INTERPRETED; i++) {
+		const size_t *first = &index->first_frame[sample->locations[i]];
+		for (size_t at = first[0]; at < first[1]; at++) {
+			struct frame frame = index->frames.items[at];
+			if (frame.claim == CLAIM_ROOT_MARKER)
+				return best.entry;
+			if (frame.claim > best.claim)
+				best = frame;
+		}
+	}
+	return best.entry;
+}
+
+static void visit_stack(struct usp_ranking *ranking, const struct usp_profile_sample *sample,
 			struct usp_amount amount)
 {
+	struct usp_rank_index *index = ranking->index;
 	index->visit++;
-	if (!sample->depth)
-		visit_entry(index, index->no_stack, true, amount);
 	for (size_t i = 0; i < sample->depth; i++) {
-		const size_t *first = &index->first_entry[sample->locations[i]];
-		for (size_t at = first[0]; at < first[1]; at++)
-			visit_entry(index, index->location_entries.items[at], !i && at == first[0],
-				    amount);
+		const size_t *first = &index->first_frame[sample->locations[i]];
+		for (size_t at = first[0]; at < first[1]; at++) {
+			uint32_t id = index->frames.items[at].entry;
+			if (index->entries.items[id].row.language != USP_LANGUAGE_MARKER)
+				visit_entry(index, id, amount);
+		}
 	}
+	uint32_t leaf = leaf_entry(index, sample);
+	struct usp_rank_row *owner = visit_entry(index, leaf, amount);
+	if (leaf == index->kernel) {
+		struct usp_rank_row *client =
+			&index->entries.items[kernel_client(index, sample)].row;
+		add_amount(&client->kernel, amount);
+		add_amount(&ranking->kernel, amount);
+		if (index->options.kernel_in_self)
+			owner = client;
+	}
+	add_amount(&owner->self, amount);
 }
 
 static int compare_rows(const void *left, const void *right, void *context)
@@ -145,7 +253,7 @@ void usp_ranking_select(struct usp_ranking *ranking, const uint32_t *samples, si
 	struct usp_rank_index *index = ranking->index;
 	size_t weight_column = usp_profile_weight_column(index->profile);
 	size_t count_column = usp_profile_count_column(index->profile);
-	ranking->all = (struct usp_amount){ 0 };
+	ranking->all = ranking->kernel = (struct usp_amount){ 0 };
 	ranking->rows.count = index->visited.count = 0;
 	index->first_visit = index->visit + 1;
 	for (size_t i = 0; i < count; i++) {
@@ -155,7 +263,7 @@ void usp_ranking_select(struct usp_ranking *ranking, const uint32_t *samples, si
 					     sample.values[count_column] };
 		add_amount(&ranking->all, amount);
 		if (amount.weight || amount.count)
-			visit_stack(index, &sample, amount);
+			visit_stack(ranking, &sample, amount);
 	}
 	for (size_t i = 0; i < index->visited.count; i++)
 		*usp_vector_add(&ranking->rows) = index->entries.items[index->visited.items[i]].row;
@@ -182,8 +290,8 @@ void usp_ranking_deinit(struct usp_ranking *ranking)
 		return;
 	usp_intern_deinit(&index->keys);
 	free(index->entries.items);
-	free(index->location_entries.items);
-	free(index->first_entry);
+	free(index->frames.items);
+	free(index->first_frame);
 	free(index->visited.items);
 	free(index);
 }

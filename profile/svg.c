@@ -5,6 +5,7 @@
 #include "formats.h"
 #include "graph.h"
 #include "profile/rank.h"
+#include "profile/summary.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -12,7 +13,9 @@
 // In pixels.
 #define WIDTH 1200
 #define MARGIN 10
-#define HEADER_HEIGHT 76
+#define FIRST_LINE_Y 43
+#define LINE_HEIGHT 15
+#define LEGEND_HEIGHT 18
 #define ROW_HEIGHT 17
 #define GLYPH_WIDTH 6.7
 #define NARROWEST_BOX 0.2
@@ -32,6 +35,8 @@ struct picture {
 	USP_VECTOR(uint32_t) drawn; // Callers come before callees.
 	uint32_t row_count;
 	double pixels_per_weight;
+	USP_VECTOR(char *) lines; // Of the header.
+	unsigned legend_y, graph_y;
 	struct usp_buffer text;
 };
 
@@ -188,7 +193,7 @@ static uint32_t change_colour(double change)
 // The hue is the language's, and the shade is the file's or the library's.
 static uint32_t frame_colour(const struct usp_call_frame *frame)
 {
-	const struct usp_language_style *style = &usp_language_styles[frame->language];
+	const struct usp_language_style *style = &usp_language_styles[usp_call_frame_style(frame)];
 	const char *origin =
 		usp_language_is_interpreted(frame->language) ? frame->file : frame->module;
 	double shade = *origin ? (double)(usp_hash_bytes(origin, strlen(origin)) % 5) - 2 : 0;
@@ -217,14 +222,14 @@ static void write_box(struct picture *picture, uint32_t id)
 
 	double x = MARGIN + box->left * picture->pixels_per_weight;
 	double width = box_weight(box) * picture->pixels_per_weight;
-	uint64_t y = HEADER_HEIGHT + (uint64_t)box->row * ROW_HEIGHT;
+	uint64_t y = picture->graph_y + (uint64_t)box->row * ROW_HEIGHT;
 	fprintf(picture->file,
 		"</title><rect x=\"%.2f\" y=\"%" PRIu64 "\" width=\"%.2f\" height=\"%d\" "
 		"fill=\"#%06" PRIx32 "\"%s/>",
 		x, y, width > 2 ? width - 0.6 : width, ROW_HEIGHT - 1,
 		graph->side_count == 2 ? change_colour(box_change(graph, box))
 				       : frame_colour(frame),
-		frame->language == USP_LANGUAGE_MARKER ? " class=\"marker\"" : "");
+		usp_call_frame_style(frame) == USP_LANGUAGE_MARKER ? " class=\"marker\"" : "");
 	if (width >= 4 * GLYPH_WIDTH) {
 		text->size = name_size;
 		fprintf(picture->file, "<text x=\"%.2f\" y=\"%" PRIu64 "\">", x + 3, y + 12);
@@ -235,12 +240,13 @@ static void write_box(struct picture *picture, uint32_t id)
 	fputs("</g>\n", picture->file);
 }
 
-static void write_legend_entry(FILE *file, double *x, const char *name, uint32_t colour)
+static void write_legend_entry(const struct picture *picture, double *x, const char *name,
+			       uint32_t colour)
 {
-	fprintf(file,
-		"<rect x=\"%.0f\" y=\"54\" width=\"11\" height=\"11\" rx=\"2\" fill=\"#%06" PRIx32
-		"\"/><text x=\"%.0f\" y=\"64\">%s</text>\n",
-		*x, colour, *x + 15, name);
+	fprintf(picture->file,
+		"<rect x=\"%.0f\" y=\"%u\" width=\"11\" height=\"11\" rx=\"2\" fill=\"#%06" PRIx32
+		"\"/><text x=\"%.0f\" y=\"%u\">%s</text>\n",
+		*x, picture->legend_y - 4, colour, *x + 15, picture->legend_y + 6, name);
 	*x += 32 + GLYPH_WIDTH * (double)strlen(name);
 }
 
@@ -248,37 +254,55 @@ static void write_legend(const struct picture *picture)
 {
 	double x = MARGIN;
 	if (picture->graph->side_count == 2) {
-		write_legend_entry(picture->file, &x, "More", change_colour(1));
-		write_legend_entry(picture->file, &x, "Less", change_colour(-1));
-		write_legend_entry(picture->file, &x, "Within noise. A width is before plus after.",
+		write_legend_entry(picture, &x, "More", change_colour(1));
+		write_legend_entry(picture, &x, "Less", change_colour(-1));
+		write_legend_entry(picture, &x, "Within noise. A width is before plus after.",
 				   change_colour(0));
 		return;
 	}
 	bool seen[USP_LANGUAGE_COUNT + 1] = {};
 	for (size_t i = 0; i < picture->graph->tree.frames.count; i++)
-		seen[picture->graph->tree.frames.items[i].language] = true;
+		seen[usp_call_frame_style(&picture->graph->tree.frames.items[i])] = true;
 	for (uint32_t language = 0; language < USP_LANGUAGE_MARKER; language++) {
 		struct usp_call_frame frame = { "", "", "", 0, language };
 		if (seen[language])
-			write_legend_entry(picture->file, &x, usp_language_styles[language].name,
+			write_legend_entry(picture, &x, usp_language_styles[language].name,
 					   frame_colour(&frame));
 	}
 }
 
-static void append_summary(struct usp_buffer *text, const struct usp_graph_side *side)
+static void add_summary(struct picture *picture, const struct usp_graph_side *side,
+			const char *heading)
 {
-	const struct usp_profile_counts *counts = &side->profile->counts;
-	append_amount(text, side, side->total / side->scale);
+	USP_CLEANUP(usp_summary_deinit) struct usp_summary summary;
+	usp_summary_init_profile(&summary, side->profile);
+	struct usp_buffer text = { 0 };
+	usp_buffer_printf(&text, "%s", heading);
+	append_amount(&text, side, side->total / side->scale);
 	if (side->sample_count > 0 && side->value != usp_profile_count_column(side->profile))
-		usp_buffer_printf(text, " in %.0f samples", side->sample_count);
-	usp_buffer_printf(text, ", %" PRIu64 " truncated, %" PRIu64 " unverified, %" PRIu64 " lost",
-			  counts->truncated, counts->unverified, counts->lost);
+		usp_buffer_printf(&text, " in %.0f samples", side->sample_count);
+	usp_buffer_printf(&text, ", %s", summary.shares);
+	if (side->scale != 1)
+		usp_buffer_printf(&text, ", drawn × %.3g", side->scale);
+	*usp_vector_add(&picture->lines) = usp_buffer_take(&text);
+	usp_vector_each (line, &summary.lines)
+		*usp_vector_add(&picture->lines) = usp_strdup(*line);
+}
+
+static void place_header(struct picture *picture)
+{
+	const struct usp_graph *graph = picture->graph;
+	if (graph->side_count == 2)
+		add_summary(picture, &graph->sides[1], "Before: ");
+	add_summary(picture, &graph->sides[0], graph->side_count == 2 ? "After: " : "");
+	picture->legend_y = FIRST_LINE_Y + picture->lines.count * LINE_HEIGHT;
+	picture->graph_y = picture->legend_y + LEGEND_HEIGHT;
 }
 
 static void write_header(struct picture *picture)
 {
 	const struct usp_graph *graph = picture->graph;
-	uint64_t height = HEADER_HEIGHT + (uint64_t)picture->row_count * ROW_HEIGHT + MARGIN;
+	uint64_t height = picture->graph_y + (uint64_t)picture->row_count * ROW_HEIGHT + MARGIN;
 	fprintf(picture->file,
 		"<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n"
 		"<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"%d\" height=\"%" PRIu64
@@ -292,18 +316,13 @@ static void write_header(struct picture *picture)
 	struct usp_buffer *text = &picture->text;
 	usp_graph_title(graph, text);
 	write_text(picture->file, usp_buffer_text(text), 110);
-	fprintf(picture->file, "</text>\n<text x=\"%d\" y=\"43\" fill=\"#57606a\">", MARGIN);
-	text->size = 0;
-	if (graph->side_count == 2) {
-		usp_buffer_printf(text, "Before: ");
-		append_summary(text, &graph->sides[1]);
-		if (graph->sides[1].scale != 1)
-			usp_buffer_printf(text, ", drawn × %.3g", graph->sides[1].scale);
-		usp_buffer_printf(text, ". After: ");
-	}
-	append_summary(text, &graph->sides[0]);
-	write_text(picture->file, usp_buffer_text(text), SIZE_MAX);
 	fputs("</text>\n", picture->file);
+	for (size_t i = 0; i < picture->lines.count; i++) {
+		fprintf(picture->file, "<text x=\"%d\" y=\"%zu\" fill=\"#57606a\">", MARGIN,
+			FIRST_LINE_Y + i * LINE_HEIGHT);
+		write_text(picture->file, picture->lines.items[i], SIZE_MAX);
+		fputs("</text>\n", picture->file);
+	}
 	write_legend(picture);
 }
 
@@ -316,15 +335,19 @@ static void write_graph(FILE *file, const struct usp_graph *graph)
 	};
 	weigh_boxes(&picture);
 	place_boxes(&picture);
+	place_header(&picture);
 	write_header(&picture);
 	if (picture.pixels_per_weight > 0)
 		write_box(&picture, 0);
 	else
-		fprintf(file, "<text x=\"%d\" y=\"%d\">No samples</text>\n", MARGIN,
-			HEADER_HEIGHT + 12);
+		fprintf(file, "<text x=\"%d\" y=\"%u\">No samples</text>\n", MARGIN,
+			picture.graph_y + 12);
 	usp_vector_each (box, &picture.drawn)
 		write_box(&picture, *box);
 	fputs("</svg>\n", file);
+	usp_vector_each (line, &picture.lines)
+		free(*line);
+	free(picture.lines.items);
 	free(picture.boxes);
 	free(picture.drawn.items);
 	usp_buffer_deinit(&picture.text);

@@ -7,7 +7,9 @@
 #include "profile/rank.h"
 #include "table.h"
 
+#include <inttypes.h>
 #include <limits.h>
+#include <math.h>
 
 enum {
 	OPTION_FAIL_ABOVE = USP_INPUT_OPTIONS_END,
@@ -22,6 +24,9 @@ enum {
 	DEFAULT_DRIFT_PERCENT = 75,
 	MAX_PERCENT = 1000000,
 };
+
+// A smaller difference in the speed of the machine is not worth a message.
+#define MIN_TOLD_PERCENT 0.5
 
 struct options {
 	struct usp_input_options input;
@@ -82,6 +87,15 @@ static void print_change(const struct usp_change *change)
 			 change->percent, change->significant || !change->percent ? "" : "noise");
 }
 
+static void print_side(const char *name, const struct usp_profile *profile)
+{
+	size_t column;
+	printf("%s: ", name);
+	if (usp_profile_find_column(profile, "samples", &column))
+		printf("samples %" PRIu64 ", ", profile->counts.samples);
+	usp_print_summary(profile);
+}
+
 static void print_summary(const struct options *options, const struct usp_diff *diff)
 {
 	const char *unit = usp_weight_unit(diff->after);
@@ -96,6 +110,20 @@ static void print_summary(const struct options *options, const struct usp_diff *
 		       diff->whole.significant || !diff->noise_known
 			       ? ""
 			       : ", which is within sampling noise");
+	print_side("before", diff->before);
+	print_side("after", diff->after);
+	if (diff->slowdown)
+		printf("the machine's speed alone would give %+.1f%%\n",
+		       100 * (diff->slowdown - 1));
+}
+
+static bool has_kernel_time(const struct usp_diff *diff)
+{
+	usp_vector_each (row, &diff->rows) {
+		if (row->kernel.before || row->kernel.after)
+			return true;
+	}
+	return false;
 }
 
 static void print_text(const struct options *options, const struct usp_diff *diff)
@@ -103,15 +131,19 @@ static void print_text(const struct options *options, const struct usp_diff *dif
 	const char *unit = usp_weight_unit(diff->after);
 	print_summary(options, diff);
 	putchar('\n');
-	usp_print_styled(USP_STYLE_BOLD, "%11s %10s %8s %5s %8s %5s  %-8s  %s", "SELF BEFORE",
-			 "AFTER", "SELF", "", "TOTAL", "", "LANGUAGE", "FUNCTION");
+	bool has_kernel = has_kernel_time(diff);
+	usp_print_styled(USP_STYLE_BOLD, "%11s %10s %8s %5s%s %8s %5s  %-8s  %s", "SELF BEFORE",
+			 "AFTER", "SELF", "", has_kernel ? "   KERNEL      " : "", "TOTAL", "",
+			 "LANGUAGE", "FUNCTION");
 	putchar('\n');
 	for (size_t i = 0; i < usp_rows_to_show(diff->rows.count, options->top); i++) {
 		const struct usp_diff_row *row = &diff->rows.items[i];
 		char before[USP_VALUE_TEXT_SIZE], after[USP_VALUE_TEXT_SIZE];
-		printf("%11s %10s", usp_value_text(row->self.before, unit, before),
-		       usp_value_text(row->self.after, unit, after));
-		print_change(&row->self);
+		printf("%11s %10s", usp_value_text(row->own.before, unit, before),
+		       usp_value_text(row->own.after, unit, after));
+		print_change(&row->own);
+		if (has_kernel)
+			print_change(&row->kernel);
 		print_change(&row->total);
 		usp_print_function(row->language, row->label);
 	}
@@ -126,6 +158,13 @@ static void print_json_change(const char *key, const struct usp_change *change)
 	       change->significant ? "true" : "false");
 }
 
+static void print_json_side(const char *key, const struct usp_profile *profile)
+{
+	printf(", \"%s\": {", key);
+	usp_print_json_counts(profile);
+	printf("}");
+}
+
 static void print_json(const struct options *options, const struct usp_diff *diff, bool failed)
 {
 	printf("{");
@@ -134,7 +173,12 @@ static void print_json(const struct options *options, const struct usp_diff *dif
 	if (options->has_limit)
 		printf(", \"regression\": %s, \"drift_percent\": %.4f", failed ? "true" : "false",
 		       100 * (diff->drift - 1));
+	if (diff->slowdown)
+		printf(", \"machine_percent\": %.4f", 100 * (diff->slowdown - 1));
+	print_json_side("before", diff->before);
+	print_json_side("after", diff->after);
 	print_json_change("whole", &diff->whole);
+	bool has_kernel = has_kernel_time(diff);
 	printf(", \"functions\": [");
 	for (size_t i = 0; i < usp_rows_to_show(diff->rows.count, options->top); i++) {
 		const struct usp_diff_row *row = &diff->rows.items[i];
@@ -145,6 +189,8 @@ static void print_json(const struct options *options, const struct usp_diff *dif
 		printf(", \"language\": \"%s\"", usp_language_names[row->language]);
 		print_json_change("self", &row->self);
 		print_json_change("total", &row->total);
+		if (has_kernel)
+			print_json_change("kernel", &row->kernel);
 		printf("}");
 	}
 	printf("]}\n");
@@ -171,24 +217,87 @@ static struct usp_error *write_outputs(const struct options *options, const stru
 	return NULL;
 }
 
+static bool is_kernel_row(const struct usp_diff_row *row)
+{
+	return row && row->language == USP_LANGUAGE_MARKER && strcmp(row->name, USP_KERNEL) == 0;
+}
+
+static void name_regression(const struct options *options, struct usp_regression regression)
+{
+	const struct usp_diff_row *row = regression.row;
+	const char *name = row ? row->label : "the whole profile";
+	const char *part = !row ? "" : regression.with_calls ? " with its calls" : " itself";
+	if (is_kernel_row(row)) {
+		name = "time in the kernel";
+		part = regression.with_calls ? "" : " that has no stack";
+	}
+	usp_notice("regression: %s%s grew by %.1f%% of BEFORE, which is above %g%%", name, part,
+		   regression.change->percent, options->limit_percent);
+}
+
+static void explain_kernel(const struct usp_diff *diff, struct usp_regression regression)
+{
+	const struct usp_diff_row *row = regression.row;
+	if (row && !regression.with_calls) {
+		if (!is_kernel_row(row) && row->net_kernel.significant &&
+		    row->net_kernel.percent > 0)
+			usp_notice("its time in the kernel grew by %.1f%% of BEFORE",
+				   row->net_kernel.percent);
+		return;
+	}
+	// No function is over the limit by itself, but the user must still know where to look.
+	const struct usp_diff_row *culprit = usp_diff_kernel_culprit(diff);
+	if (!culprit || (!is_kernel_row(row) && !culprit->net_kernel.significant &&
+			 culprit->net_kernel.percent < regression.change->percent / 2))
+		return;
+	if (is_kernel_row(culprit))
+		usp_notice(
+			"time in the kernel that has no stack grew by %.1f%% of BEFORE; record with "
+			"--hold=ptrace to see whose it is",
+			culprit->net_kernel.percent);
+	else
+		usp_notice("time in the kernel grew most for %s, by %.1f%% of BEFORE",
+			   culprit->label, culprit->net_kernel.percent);
+}
+
+// Why the readings of the machine's speed cannot be compared.
+static const char *missing_reading(const struct usp_diff *diff)
+{
+	bool before = usp_speed_is_known(&diff->before->speed);
+	bool after = usp_speed_is_known(&diff->after->speed);
+	if (before && after)
+		return "different builds of unspool took the two readings";
+	return before  ? "AFTER has no reading"
+	       : after ? "BEFORE has no reading"
+		       : "neither has a reading";
+}
+
+static void explain_speed(const struct options *options, const struct usp_diff *diff)
+{
+	double measured = 100 * (diff->slowdown - 1), cap = options->diff.max_drift_percent;
+	if (diff->drift >= 1 + MIN_TOLD_PERCENT / 100)
+		usp_notice("that is beyond a slowdown of %.1f%% that is put down to the machine",
+			   100 * (diff->drift - 1));
+	if (diff->slowdown && measured > cap + MIN_TOLD_PERCENT)
+		usp_notice(
+			"the machine was measured to be %.1f%% slower, but --drift allows only %g%%",
+			measured, cap);
+	// A slower machine would have made the whole grow.
+	if (diff->depends_on_speed && !diff->slowdown && cap && diff->whole.significant &&
+	    diff->whole.percent > 0)
+		usp_notice("nothing is put down to the machine, as %s of its speed",
+			   missing_reading(diff));
+}
+
 static void explain_regression(const struct options *options, const struct usp_diff *diff,
 			       struct usp_regression regression)
 {
-	const struct usp_diff_row *row = regression.row;
-	const char *part = !row					 ? ""
-			   : regression.change == &row->net_self ? " itself"
-								 : " with its calls";
-	usp_notice("regression: %s%s grew by %.1f%% of BEFORE, which is above %g%%",
-		   row ? row->label : "the whole profile", part, regression.change->percent,
-		   options->limit_percent);
-	if (diff->drift > 1)
-		usp_notice(
-			"that is beyond a slowdown of %.1f%% that the rest of the program shares",
-			100 * (diff->drift - 1));
+	name_regression(options, regression);
+	explain_kernel(diff, regression);
+	explain_speed(options, diff);
 	if (!options->diff.relative && !diff->shares_changed)
 		usp_notice(
-			"no function's share changed; if the runs differ in length or in the speed of "
-			"the machine, use --relative");
+			"no function's share changed; if the runs differ in length, use --relative");
 }
 
 // A gate that passes for lack of evidence must not look like one that found nothing.
@@ -196,9 +305,14 @@ static void explain_pass(const struct options *options, const struct usp_diff *d
 {
 	struct usp_regression excused;
 	if (usp_diff_find_regression(diff, options->limit_percent, false, &excused))
-		usp_notice(
-			"the gate passes only because a slowdown of %.1f%% throughout the program is put down to the machine; --drift 0 counts it",
-			100 * (diff->drift - 1));
+		usp_notice("the gate passes only because a slowdown of %.1f%% is put down to the "
+			   "machine, which was measured to be %.1f%% slower; --drift 0 counts it",
+			   100 * (diff->drift - 1), 100 * (diff->slowdown - 1));
+	if (diff->slowdown &&
+	    100 * (1 / diff->slowdown - 1) > fmax(options->limit_percent, MIN_TOLD_PERCENT))
+		usp_notice("the machine was %.1f%% quicker for AFTER, which can hide a regression "
+			   "of that size",
+			   100 * (1 / diff->slowdown - 1));
 	if (options->limit_percent && diff->noise_percent > options->limit_percent)
 		usp_notice(
 			"with so few samples, a change of up to %.1f%% can pass as noise: record for "
@@ -285,8 +399,8 @@ const struct usp_command usp_command_diff = {
 		"      --relative          compare shares, for runs of unequal length or speed\n"
 		"      --fail-above PERCENT\n"
 		"                          exit with 3 if a function, or the whole, grew by more\n"
-		"      --drift PERCENT     the gate puts a slowdown of the whole program, up to this,\n"
-		"                          down to the machine (default: 75; 0 on a quiet machine)\n"
+		"      --drift PERCENT     the gate excuses the slowdown of the machine that 'record'\n"
+		"                          measured, up to this (default: 75)\n"
 		"\n" USP_INPUT_HELP "\n"
 		"Exit status: 0 no regression, 1 an error, 2 wrong usage, 3 a regression.\n"
 		"\n"

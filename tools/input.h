@@ -42,7 +42,8 @@ enum usp_input_option {
 	"      --focus REGEX       only stacks with a function that matches\n" \
 	"      --ignore REGEX      no stacks with a function that matches\n" \
 	"      --label KEY=VALUE   only samples with this label; KEY!=VALUE for the others\n" \
-	"      --language LIST     only frames of native, kernel, jit, python, ruby, lua or beam\n" \
+	"      --language LIST     only frames of native, kernel, jit, python, ruby, lua or beam;\n" \
+	"                          a sample that has none becomes [native code]\n" \
 	"      --sample-type NAME  the value to use, such as samples, cpu or alloc_space\n" \
 	"\n" \
 	"Reading:\n" \

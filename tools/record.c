@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "collector/host.h"
 #include "launch.h"
+#include "speed_meter.h"
 #include "table.h"
 #include "target/proc.h"
 
@@ -27,9 +28,10 @@ struct recording {
 	struct usp_record_files files;
 	struct usp_launch launch;
 	struct usp_session *session;
+	struct usp_speed_meter *speed_meter;
 	int signal_fd;
 	int signal_to_forward;
-	bool failed;
+	bool failed, has_earlier_period;
 	uint64_t start_ns, checkpoint_ns, period_end_ns;
 	uint64_t target_end_ns, busy_ns, running_weight;
 };
@@ -101,6 +103,12 @@ static bool pause_until(struct recording *recording, uint64_t deadline_ns)
 	return false;
 }
 
+static void update_speed(struct recording *recording, const struct usp_session_status *status)
+{
+	usp_speed_meter_update(recording->speed_meter,
+			       status->totals.running_weight + status->totals.unsampled_weight);
+}
+
 static void save(struct recording *recording, bool checkpoint)
 {
 	USP_CLEANUP(usp_profile_destroyp) struct usp_profile *profile = NULL;
@@ -109,6 +117,8 @@ static void save(struct recording *recording, bool checkpoint)
 		&profile);
 	if (error)
 		usp_fail(error);
+	else
+		profile->speed = usp_speed_meter_read(recording->speed_meter, !checkpoint);
 	bool saved = !error && usp_record_files_write(&recording->files, profile, checkpoint, NULL);
 	recording->failed |= !saved && !checkpoint;
 }
@@ -122,6 +132,7 @@ static void keep_files_current(struct recording *recording, uint64_t now_ns)
 		// A fault is reported when the period is written, if it has not passed by then.
 		usp_error_destroy(usp_record_files_begin(&next));
 		save(recording, false);
+		recording->has_earlier_period = true;
 		usp_record_files_deinit(&recording->files);
 		recording->files = next;
 		while (recording->period_end_ns <= now_ns)
@@ -162,6 +173,8 @@ static void watch(struct recording *recording)
 	uint64_t end_ns = after(start_ns, recording->options.duration_ns);
 	recording->checkpoint_ns = start_ns + CHECKPOINT_PERIOD_NS;
 	recording->period_end_ns = after(start_ns, recording->options.every_ns);
+	if (recording->options.session.event->is_clock)
+		recording->speed_meter = usp_speed_meter_create(recording->options.session.pid);
 	for (;;) {
 		uint64_t due_ns = USP_MIN(recording->checkpoint_ns, recording->period_end_ns);
 		if (pause_until(recording, USP_MIN(due_ns, end_ns)))
@@ -170,6 +183,7 @@ static void watch(struct recording *recording)
 		uint64_t now_ns = usp_now_ns();
 		if (now_ns >= end_ns || target_is_over(recording, &status, now_ns))
 			return;
+		update_speed(recording, &status);
 		keep_files_current(recording, now_ns);
 		usp_record_show_progress(&status, now_ns - start_ns);
 	}
@@ -192,17 +206,27 @@ static void conclude(struct recording *recording)
 	USP_CLEANUP(usp_profile_destroyp) struct usp_profile *profile = NULL;
 	USP_CLEANUP(usp_buffer_deinit) struct usp_buffer written = { 0 };
 	usp_session_stop(recording->session);
+	struct usp_session_status status = usp_session_status(recording->session);
+	update_speed(recording, &status);
+	const struct usp_speed speed = usp_speed_meter_read(recording->speed_meter, true);
+	usp_speed_meter_destroy(recording->speed_meter);
+	recording->speed_meter = NULL;
 	forward_signal(recording);
 	usp_status("unspool: naming the frames");
 	struct usp_error *error =
 		usp_session_profile(recording->session, USP_DETAIL_LINES, true, &profile);
-	if (error)
+	if (error) {
 		usp_fail(error);
+	} else {
+		profile->speed = speed;
+		// The clocks tell of the whole recording, and a profile may hold only a part.
+		if (!recording->has_earlier_period && !status.totals.filtered)
+			profile->counts.cpu_ns = usp_record_cpu_ns(&recording->options, &status);
+	}
 	// The tally was in a worker's arena, which the writers cannot reuse.
 	malloc_trim(0);
 	recording->failed |=
 		error || !usp_record_files_write(&recording->files, profile, false, &written);
-	struct usp_session_status status = usp_session_status(recording->session);
 	usp_record_show_summary(&recording->options, &status, profile, usp_buffer_text(&written));
 }
 

@@ -43,6 +43,9 @@ bool usp_record_files_want_checkpoints(const struct usp_record_files *files);
 bool usp_record_files_write(const struct usp_record_files *files, const struct usp_profile *profile,
 			    bool checkpoint, struct usp_buffer *written);
 
+// Of the target's process tree, once the session has stopped; 0 if there is no such figure.
+uint64_t usp_record_cpu_ns(const struct usp_record_options *options,
+			   const struct usp_session_status *status);
 void usp_record_show_progress(const struct usp_session_status *status, uint64_t elapsed_ns);
 // `profile` is the last period's, or NULL.
 void usp_record_show_summary(const struct usp_record_options *options,

@@ -14,18 +14,22 @@ struct view {
 	struct usp_amount all;
 	bool has_samples; // Whether counts are counts of samples.
 	bool has_both; // Whether weights are something else.
+	bool has_kernel; // Whether any time is in [kernel].
 };
 
 static void view_init(struct view *view, const struct usp_report_table *table,
-		      const struct usp_profile *profile)
+		      const struct usp_profile *profile, bool kernel_in_self)
 {
 	size_t column;
+	struct usp_rank_options options = table->rank;
+	options.kernel_in_self = kernel_in_self;
 	*view = (struct view){ .table = table, .profile = profile };
-	usp_ranking_init(&view->ranking, profile, &table->rank);
+	usp_ranking_init(&view->ranking, profile, &options);
 	if (table->group_keys.count)
 		usp_grouping_init(&view->grouping, profile, table->group_keys.items,
 				  table->group_keys.count);
 	view->all = view->ranking.all;
+	view->has_kernel = view->ranking.kernel.weight;
 	view->has_samples = usp_profile_find_column(profile, "samples", &column);
 	view->has_both = view->has_samples && column != usp_profile_weight_column(profile);
 }
@@ -75,15 +79,16 @@ static void print_summary(const struct view *view)
 		usp_print_styled(
 			NULL, ", %s %s", usp_weight_name(profile),
 			usp_value_text((double)view->all.weight, usp_weight_unit(profile), text));
-	printf(", lost %" PRIu64 ", truncated %" PRIu64 ", unverified %" PRIu64 "\n",
-	       profile->counts.lost, profile->counts.truncated, profile->counts.unverified);
+	printf(", ");
+	usp_print_summary(profile);
 }
 
 static void print_rows(const struct view *view)
 {
 	const struct usp_ranking *ranking = &view->ranking;
-	usp_print_styled(USP_STYLE_BOLD, "%7s %10s%s  %7s %10s  %-8s  %s", "SELF%", "SELF",
-			 view->has_both ? "   SAMPLES" : "", "TOTAL%", "TOTAL", "LANGUAGE",
+	usp_print_styled(USP_STYLE_BOLD, "%7s %10s%s%s  %7s %10s  %-8s  %s", "SELF%", "SELF",
+			 view->has_both ? "   SAMPLES" : "", view->has_kernel ? "  KERNEL%" : "",
+			 "TOTAL%", "TOTAL", "LANGUAGE",
 			 view->table->rank.by_line ? "LINE" : "FUNCTION");
 	putchar('\n');
 	size_t count = usp_rows_to_show(ranking->rows.count, view->table->top);
@@ -92,6 +97,8 @@ static void print_rows(const struct view *view)
 		print_amount(view, row->self.weight, ranking->all.weight);
 		if (view->has_both)
 			printf(" %9" PRId64, row->self.count);
+		if (view->has_kernel)
+			printf(" %7.1f%%", percent(row->kernel.weight, ranking->all.weight));
 		printf("  ");
 		print_amount(view, row->total.weight, ranking->all.weight);
 		usp_print_function(row->language, row->label);
@@ -139,7 +146,7 @@ static void print_uneven(struct view *view)
 void usp_report_print_text(const struct usp_report_table *table, const struct usp_profile *profile)
 {
 	USP_CLEANUP(view_deinit) struct view view;
-	view_init(&view, table, profile);
+	view_init(&view, table, profile, true);
 	print_summary(&view);
 	if (!usp_profile_sample_count(profile))
 		return;
@@ -183,6 +190,8 @@ static void print_json_rows(const struct view *view)
 		printf(", \"language\": \"%s\"", usp_language_names[row->language]);
 		print_json_amount(view, "self", "self_samples", row->self);
 		print_json_amount(view, "total", "total_samples", row->total);
+		if (view->has_kernel)
+			print_json_amount(view, "kernel", "kernel_samples", row->kernel);
 		printf(", \"self_percent\": %.4f, \"total_percent\": %.4f}",
 		       percent(row->self.weight, ranking->all.weight),
 		       percent(row->total.weight, ranking->all.weight));
@@ -216,12 +225,12 @@ static void print_json_group(struct view *view, const struct usp_group *group)
 void usp_report_print_json(const struct usp_report_table *table, const struct usp_profile *profile)
 {
 	USP_CLEANUP(view_deinit) struct view view;
-	view_init(&view, table, profile);
+	view_init(&view, table, profile, false);
 	printf("{\"profiles\": %zu, ", table->profile_count);
 	usp_print_json_type(profile);
 	print_json_amount(&view, "total", "samples", view.all);
-	printf(", \"lost\": %" PRIu64 ", \"truncated\": %" PRIu64 ", \"unverified\": %" PRIu64,
-	       profile->counts.lost, profile->counts.truncated, profile->counts.unverified);
+	printf(", ");
+	usp_print_json_counts(profile);
 	print_json_rows(&view);
 	if (table->group_keys.count) {
 		printf(",\n\"groups\": [");

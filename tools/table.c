@@ -2,8 +2,10 @@
 
 #include "base/text.h"
 #include "command.h"
+#include "profile/summary.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <signal.h>
 
 void usp_ignore_write_signals(void)
@@ -68,6 +70,15 @@ void usp_print_rows_left_out(size_t count, size_t top)
 	putchar('\n');
 }
 
+void usp_print_summary(const struct usp_profile *profile)
+{
+	USP_CLEANUP(usp_summary_deinit) struct usp_summary summary;
+	USP_CLEANUP(usp_buffer_deinit) struct usp_buffer lines = { 0 };
+	usp_summary_init_profile(&summary, profile);
+	usp_summary_append_lines(&summary, &lines);
+	printf("%s\n%s", summary.shares, usp_buffer_text(&lines));
+}
+
 void usp_print_json_text(const char *key, const char *text)
 {
 	USP_CLEANUP(usp_buffer_deinit) struct usp_buffer json = { 0 };
@@ -82,6 +93,54 @@ void usp_print_json_type(const struct usp_profile *profile)
 	usp_print_json_text("type", usp_weight_name(profile));
 	printf(", ");
 	usp_print_json_text("unit", usp_weight_unit(profile));
+}
+
+static void print_json_number(const char *key, uint64_t number)
+{
+	printf(", \"%s\": %" PRIu64, key, number);
+}
+
+static void print_json_share(const char *key, uint64_t flawed, uint64_t all)
+{
+	if (all)
+		printf(", \"%s\": %.1f", key, usp_percent_without(flawed, all));
+}
+
+static void print_json_causes(const struct usp_counts *counts)
+{
+	printf(", \"causes\": [");
+	for (size_t i = 0; i < counts->cause_count; i++) {
+		const struct usp_cause *cause = &counts->causes[i];
+		printf("%s{\"kind\": \"%s\", ", i ? ", " : "", usp_cause_kind_names[cause->kind]);
+		usp_print_json_text("reason", cause->reason);
+		print_json_number(cause->kind == USP_CAUSE_UNSAMPLED ? "ns" : "samples",
+				  cause->amount);
+		printf("}");
+	}
+	printf("]");
+}
+
+void usp_print_json_counts(const struct usp_profile *profile)
+{
+	const struct usp_counts *counts = &profile->counts;
+	printf("\"lost\": %" PRIu64, counts->lost);
+	print_json_number("truncated", counts->truncated);
+	print_json_number("unverified", counts->unverified);
+	print_json_number("kernel_samples", counts->kernel);
+	print_json_number("unsampled_samples", counts->unsampled);
+	print_json_share("whole_percent", counts->truncated, usp_counts_taken(counts));
+	print_json_share("verified_percent", counts->unverified, usp_counts_taken(counts));
+	if (counts->running)
+		print_json_number("running_samples", counts->running);
+	print_json_share("running_verified_percent", counts->running_unverified, counts->running);
+	if (usp_profile_is_timed(profile)) {
+		if (counts->cpu_ns)
+			print_json_number("cpu_ns", counts->cpu_ns);
+		print_json_number("sampled_ns", counts->sampled_ns);
+		print_json_number("kernel_ns", counts->kernel_ns);
+		print_json_number("unsampled_ns", counts->unsampled_ns);
+	}
+	print_json_causes(counts);
 }
 
 const char *usp_weight_name(const struct usp_profile *profile)

@@ -20,10 +20,16 @@ void usp_print_function(enum usp_language language, const char *label);
 size_t usp_rows_to_show(size_t count, size_t top);
 void usp_print_rows_left_out(size_t count, size_t top);
 
+// Ends the current line with the shares of whole and verified samples, and prints the other lines
+// of the profile's summary.
+void usp_print_summary(const struct usp_profile *profile);
+
 // Prints `"key": "text"`.
 void usp_print_json_text(const char *key, const char *text);
 // Prints `"type": ..., "unit": ...` of the weight column.
 void usp_print_json_type(const struct usp_profile *profile);
+// Prints `"lost": ..., ` and so on: the figures of the summary, as numbers.
+void usp_print_json_counts(const struct usp_profile *profile);
 
 const char *usp_weight_name(const struct usp_profile *profile);
 const char *usp_weight_unit(const struct usp_profile *profile);

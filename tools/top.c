@@ -1,7 +1,11 @@
 #include "base/clock.h"
+#include "collector/counts.h"
 #include "collector/host.h"
 #include "collector/session.h"
 #include "command.h"
+#include "profile/filter.h"
+#include "profile/rank.h"
+#include "profile/summary.h"
 #include "screen.h"
 #include "table.h"
 #include "target/proc.h"
@@ -27,7 +31,8 @@ struct top {
 	struct usp_session_status status;
 	char comm[USP_COMM_SIZE];
 	struct usp_screen screen;
-	struct usp_top_table table;
+	// Both are kept up, so that the key i shows the last few seconds at once.
+	struct usp_top_table table, interpreted_table;
 	enum usp_top_order order;
 	bool by_line, hides_native;
 	int signal_fd;
@@ -54,14 +59,41 @@ static USP_PRINTF(3) void draw_line(struct top *top, const char *style, const ch
 	usp_screen_line(&top->screen, style, usp_buffer_text(&text));
 }
 
+static void draw_summary(struct top *top)
+{
+	const struct usp_counts counts = usp_session_counts(&top->options, &top->status);
+	USP_CLEANUP(usp_summary_deinit) struct usp_summary summary;
+	usp_summary_init(&summary, &counts, true);
+	draw_line(top, USP_STYLE_BOLD, "%s (%d), %s time: samples %" PRIu64 ", %s", top->comm,
+		  top->options.pid, top->options.profile.wall ? "wall" : "CPU", counts.samples,
+		  summary.shares);
+	usp_vector_each (line, &summary.lines)
+		draw_line(top, NULL, "  %s", *line);
+}
+
+static void draw_table(struct top *top, struct usp_top_table *table)
+{
+	draw_line(top, "7", "%6s%c %s%6s%c %-7s %s%c", "self", " *"[top->order == USP_TOP_BY_SELF],
+		  table -> has_kernel ? "kernel  " : "", "total",
+		  " *"[top->order == USP_TOP_BY_TOTAL], "", top->by_line ? "line" : "function",
+		  " *"[top->order == USP_TOP_BY_NAME]);
+	usp_top_table_sort(table, top->order);
+	usp_vector_each (row, &table->rows) {
+		char kernel[USP_VALUE_TEXT_SIZE] = "";
+		if (table->has_kernel)
+			snprintf(kernel, sizeof(kernel), "%5.1f%%  ",
+				 100 * row->kernel / table->all);
+		draw_line(top, usp_language_is_interpreted(row->language) ? USP_STYLE_GREEN : NULL,
+			  "%5.1f%%  %s%5.1f%%  %-7s %s", 100 * row->self / table->all, kernel,
+			  100 * row->total / table->all, usp_language_names[row->language],
+			  row->label);
+	}
+}
+
 static void draw(struct top *top)
 {
-	const struct usp_totals *totals = &top->status.totals;
 	usp_screen_begin(&top->screen, PLAIN_ROWS);
-	draw_line(top, USP_STYLE_BOLD,
-		  "%s (%d), %s time: samples %" PRIu64 ", unverified %" PRIu64 ", lost %" PRIu64,
-		  top->comm, top->options.pid, top->options.profile.wall ? "wall" : "CPU",
-		  totals->samples, totals->unverified, usp_totals_lost(totals));
+	draw_summary(top);
 	if (top->screen.taken)
 		draw_line(
 			top, USP_STYLE_FAINT,
@@ -70,19 +102,25 @@ static void draw(struct top *top)
 	if (*last_notice)
 		draw_line(top, USP_STYLE_RED, "%s", last_notice);
 	pthread_mutex_unlock(&notice_lock);
-	draw_line(top, "7", "%6s%c %6s%c %-7s %s%c", "self", " *"[top->order == USP_TOP_BY_SELF],
-		  "total", " *"[top->order == USP_TOP_BY_TOTAL], "",
-		  top->by_line ? "line" : "function", " *"[top->order == USP_TOP_BY_NAME]);
-	usp_top_table_sort(&top->table, top->order);
-	usp_vector_each (row, &top->table.rows) {
-		bool interpreted = usp_language_is_interpreted(row->language);
-		if (interpreted || !top->hides_native)
-			draw_line(top, interpreted ? USP_STYLE_GREEN : NULL,
-				  "%5.1f%%  %5.1f%%  %-7s %s", 100 * row->self / top->table.all,
-				  100 * row->total / top->table.all,
-				  usp_language_names[row->language], row->label);
-	}
+	draw_table(top, top->hides_native ? &top->interpreted_table : &top->table);
 	usp_screen_end(&top->screen);
+}
+
+static struct usp_error *add_interpreted(struct top *top, struct usp_profile **profile)
+{
+	struct usp_filter filter = { 0 };
+	for (enum usp_language language = 0; language < USP_LANGUAGE_COUNT; language++)
+		filter.languages |= usp_language_is_interpreted(language) << language;
+	struct usp_error *error = usp_filter_apply(&filter, profile);
+	if (!error)
+		usp_top_table_add(&top->interpreted_table, *profile, top->by_line);
+	return error;
+}
+
+static void clear_tables(struct top *top)
+{
+	usp_top_table_deinit(&top->table);
+	usp_top_table_deinit(&top->interpreted_table);
 }
 
 static struct usp_error *refresh(struct top *top)
@@ -93,6 +131,8 @@ static struct usp_error *refresh(struct top *top)
 	if (error)
 		return error;
 	usp_top_table_add(&top->table, profile, top->by_line);
+	if (top->screen.taken && (error = add_interpreted(top, &profile)))
+		return error;
 	top->status = usp_session_status(top->session);
 	draw(top);
 	return usp_finish_stdout();
@@ -110,7 +150,7 @@ static bool take_key(struct top *top)
 	top->hides_native ^= key == 'i';
 	top->by_line ^= key == 'l';
 	if (key == 'l' || key == 'r')
-		usp_top_table_deinit(&top->table);
+		clear_tables(top);
 	return true;
 }
 
@@ -214,7 +254,7 @@ static int run(int argc, char **argv)
 		error = show(&top);
 	usp_screen_restore(&top.screen);
 	usp_session_destroy(top.session);
-	usp_top_table_deinit(&top.table);
+	clear_tables(&top);
 	usp_closep(&top.signal_fd);
 	if (*last_notice)
 		usp_say(last_notice);
@@ -252,7 +292,7 @@ const struct usp_command usp_command_top = {
 		"Keys:\n"
 		"  s, t, n  sort by self time, total time or name\n"
 		"  l        show lines or functions\n"
-		"  i        show interpreted functions only\n"
+		"  i        show interpreted functions only; the rest is [native code]\n"
 		"  r        reset the counts\n"
 		"  q        quit\n"
 		"\n"

@@ -41,6 +41,7 @@ static void compact(struct usp_top_table *table)
 		struct usp_top_row *last = kept ? &table->rows.items[kept - 1] : NULL;
 		if (last && strcmp(last->label, row->label) == 0) {
 			last->self += row->self;
+			last->kernel += row->kernel;
 			last->total += row->total;
 		} else if (row->total >= FORGOTTEN) {
 			table->rows.items[kept++] = *row;
@@ -55,15 +56,19 @@ void usp_top_table_add(struct usp_top_table *table, const struct usp_profile *pr
 {
 	usp_vector_each (row, &table->rows) {
 		row->self *= FADE;
+		row->kernel *= FADE;
 		row->total *= FADE;
 	}
 	struct usp_ranking ranking;
-	usp_ranking_init(&ranking, profile, &(struct usp_rank_options){ .by_line = by_line });
+	usp_ranking_init(&ranking, profile,
+			 &(struct usp_rank_options){ .by_line = by_line, .kernel_in_self = true });
 	usp_vector_each (row, &ranking.rows)
 		*usp_vector_add(&table->rows) =
 			(struct usp_top_row){ usp_strdup(row->label), row->language,
-					      (double)row->self.count, (double)row->total.count };
+					      (double)row->self.count, (double)row->kernel.count,
+					      (double)row->total.count };
 	table->all = table->all * FADE + (double)ranking.all.count;
+	table->has_kernel |= ranking.kernel.count != 0;
 	usp_ranking_deinit(&ranking);
 	compact(table);
 }

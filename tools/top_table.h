@@ -7,7 +7,7 @@
 struct usp_top_row {
 	char *label;
 	enum usp_language language;
-	double self, total;
+	double self, kernel, total; // `self` includes `kernel`, the time in [kernel] on its behalf.
 };
 
 enum usp_top_order {
@@ -20,6 +20,7 @@ enum usp_top_order {
 struct usp_top_table {
 	USP_VECTOR(struct usp_top_row) rows;
 	double all;
+	bool has_kernel;
 };
 
 // Leaves it empty.

@@ -15,7 +15,8 @@ struct usp_diff_row {
 	const char *file;
 	enum usp_language language;
 	struct usp_change self, total;
-	struct usp_change net_self, net_total; // Beyond the diff's `drift`.
+	struct usp_change kernel, own; // Time in [kernel] on its behalf, and self with that.
+	struct usp_change net_kernel, net_own, net_total; // Beyond the diff's `drift`.
 	double share_sigmas; // Of the change in its total's share.
 	bool is_trunk; // Like main, it only calls and is in nearly every stack, so it says nothing.
 };
@@ -29,14 +30,18 @@ struct usp_diff {
 	bool noise_known; // If not, there are no counts of samples, and every change is
 			  // significant.
 	bool shares_changed; // Whether any function's share of its profile changed significantly.
-	double drift; // The factor by which AFTER's machine seems slower, or 1.
+	bool depends_on_speed; // Whether amounts of time are compared, and not shares or events.
+	// The factor by which AFTER's machine would stretch BEFORE, by the readings; 0 without
+	// them.
+	double slowdown;
+	double drift; // As much of that as the gate excuses, or 1.
 	struct usp_change whole, net_whole;
 	USP_VECTOR(struct usp_diff_row) rows; // The significant first, and the trunk last.
 };
 
 struct usp_diff_options {
 	bool relative; // Compares shares and not amounts.
-	double max_drift_percent; // A larger slowdown of everything is not put down to the machine.
+	double max_drift_percent; // No more than this is put down to the machine.
 };
 
 // Call usp_diff_deinit after a failure too.
@@ -48,10 +53,14 @@ void usp_diff_deinit(struct usp_diff *diff);
 struct usp_regression {
 	const struct usp_diff_row *row; // NULL for the whole profile.
 	const struct usp_change *change;
+	bool with_calls; // Whether the change is in the row's total.
 };
 
 // Whether anything grew significantly, and by more than `percent` of all of BEFORE. The result is
-// the most telling such change: the largest in self, else the whole, else the largest in total.
+// the most telling such change: the largest in `own`, else the whole, else the largest in total.
 // With `net`, it looks at the changes beyond the drift.
 bool usp_diff_find_regression(const struct usp_diff *diff, double percent, bool net,
 			      struct usp_regression *ret);
+// The function on whose behalf time in [kernel] grew most beyond the drift, or NULL. It is the row
+// of [kernel] if that time has no stack.
+const struct usp_diff_row *usp_diff_kernel_culprit(const struct usp_diff *diff);

@@ -21,13 +21,15 @@ struct usp_filter {
 	USP_VECTOR(struct usp_label_condition) rules;
 	// A sample stays if a frame matches any of `focus`, and none matches any of `ignore`.
 	USP_VECTOR(struct usp_name_pattern) focus, ignore;
-	// One bit for each language whose frames stay, or 0 for all. A sample without any goes.
+	// One bit for each language whose frames stay, or 0 for all. A sample without any becomes
+	// [native code]. The marker [kernel] is of the kernel's language; other markers always
+	// stay.
 	unsigned languages;
 	const char *sample_type; // The only one to keep, or NULL.
 	// The keys of the labels to drop, or, with `keeps_listed`, of the only ones to keep.
 	USP_VECTOR(const char *) label_keys;
 	bool keeps_listed;
-	// If there are any, each stack gets its group's name as its first frame after the markers.
+	// If there are any, each stack gets its group's name as its first frame under root markers.
 	const char *const *group_keys;
 	size_t group_key_count;
 };

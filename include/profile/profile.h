@@ -5,12 +5,17 @@
 #include "base/error.h"
 #include "base/intern.h"
 #include "base/language.h"
+#include "profile/counts.h"
+#include "profile/speed.h"
 
 #define USP_NO_ID UINT32_MAX
+// Markers. The first two are roots, and the other two are leaves.
 #define USP_TRUNCATED "[truncated]"
 #define USP_UNVERIFIED "[unverified]"
 #define USP_UNSAMPLED "[unsampled]"
 #define USP_KERNEL "[kernel]"
+// These two count as native functions.
+#define USP_NATIVE_CODE "[native code]"
 #define USP_UNKNOWN "[unknown]"
 
 // Fields that name something are string ids. String 0 is "".
@@ -18,7 +23,8 @@ struct usp_function {
 	uint32_t name; // "deflate", "Cart.total", "libz.so.1+0x5a40"; a kernel's has no "_[k]".
 	uint32_t system_name, file;
 	uint32_t first_line;
-	uint32_t language; // enum usp_language
+	uint16_t language; // enum usp_language
+	uint16_t in_system_library; // Set only in a diff's copies, which have no mappings to tell.
 };
 
 struct usp_profile_mapping {
@@ -43,7 +49,7 @@ struct usp_label {
 };
 
 struct usp_profile_sample {
-	// Locations, leaf first. Markers are the last of them. The process is the label `comm`.
+	// Locations, leaf first. Root markers are the last. The process is the label `comm`.
 	const uint32_t *locations;
 	size_t depth;
 	const struct usp_label *labels;
@@ -53,11 +59,6 @@ struct usp_profile_sample {
 
 struct usp_value_type {
 	uint32_t name, unit;
-};
-
-// Samples, by what became of them. Lost ones are in no stack.
-struct usp_profile_counts {
-	uint64_t lost, truncated, unverified;
 };
 
 struct usp_sample_key {
@@ -74,7 +75,8 @@ struct usp_profile {
 	// Merged from several rates, so counts of samples do not compare. `period` is the shortest.
 	bool mixed_rates;
 	int64_t start_unix_ns, duration_ns;
-	struct usp_profile_counts counts;
+	struct usp_counts counts;
+	struct usp_speed speed;
 	USP_VECTOR(uint32_t) comments;
 	// The samples in time order, or NULL. The profile owns it.
 	struct usp_timeline *timeline;
@@ -130,13 +132,20 @@ size_t usp_profile_weight_column(const struct usp_profile *profile);
 size_t usp_profile_count_column(const struct usp_profile *profile);
 // Keeps only these columns, in this order.
 void usp_profile_keep_columns(struct usp_profile *profile, const size_t *columns, size_t count);
+// Whether the weight is in nanoseconds.
+bool usp_profile_is_timed(const struct usp_profile *profile);
+// NULL for a sample without frames.
+const struct usp_function *usp_profile_leaf(const struct usp_profile *profile,
+					    const struct usp_profile_sample *sample);
+bool usp_function_is_marker(const struct usp_profile *profile, const struct usp_function *function,
+			    const char *marker);
+// One of the kernel's functions, or the marker that stands for them.
+bool usp_function_is_kernel(const struct usp_profile *profile, const struct usp_function *function);
 // `marker` is USP_TRUNCATED or USP_UNVERIFIED.
 bool usp_profile_has_marker(const struct usp_profile *profile,
 			    const struct usp_profile_sample *sample, const char *marker);
 // The weight of one sample by the period, or 0 if that is in another unit.
 int64_t usp_profile_sample_weight(const struct usp_profile *profile);
-// Sets the counts of truncated and unverified samples from the markers in the stacks.
-void usp_profile_count_markers(struct usp_profile *profile);
 
 // "native", "kernel", "jit", "python", "ruby", "lua", "beam" and "marker", then NULL.
 extern const char *const usp_language_names[USP_LANGUAGE_COUNT + 1];

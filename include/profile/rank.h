@@ -16,18 +16,24 @@ struct usp_rank_row {
 	enum usp_language language;
 	struct usp_amount self; // As the leaf.
 	struct usp_amount total; // Anywhere in the stack, once for each sample.
+	// Time in [kernel] on its behalf: it is the innermost interpreted function of the stack, or
+	// else the innermost native one outside the system's libraries. The row of [kernel] has
+	// what no function accounts for.
+	struct usp_amount kernel;
 };
 
 struct usp_rank_options {
 	bool by_line;
 	bool sort_by_total; // Or else by self.
+	bool kernel_in_self; // A function's `self` includes its `kernel`, and [kernel]'s is the
+			     // rest.
 };
 
 // It borrows the profile, which must not change meanwhile.
 struct usp_ranking {
 	USP_VECTOR(struct usp_rank_row)
 	rows; // The heaviest first. A marker is in it only as a leaf.
-	struct usp_amount all;
+	struct usp_amount all, kernel; // The latter is all that is in [kernel].
 	struct usp_rank_index *index;
 };
 

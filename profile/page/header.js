@@ -2,7 +2,7 @@
 import { changeColour, languageColour } from "./colours.js";
 import { isDiff, languages, sides, storedLanguages, title } from "./data.js";
 import { byId, element, swatch } from "./dom.js";
-import { formatAmount, formatCount, formatShare, plural } from "./format.js";
+import { formatAmount, plural } from "./format.js";
 
 function summaryOf(side, heading) {
   const count = side.totals[side.countMetric], metric = side.metrics[side.metric];
@@ -16,14 +16,10 @@ function summaryOf(side, heading) {
     facts.push(`${formatAmount(side.durationNs, { unit: "nanoseconds" })} recorded`);
   }
   if (side.scale !== 1) facts.push(`drawn × ${side.scale.toPrecision(3)}`);
-  const doubts = ["truncated", "unverified", "lost"].map(name => {
-    const whole = count + (name === "lost" ? side.lost : 0);
-    const share = side[name] && count ? ` (${formatShare(side[name], whole)})` : "";
-    return element("span", { className: side[name] ? "warning" : "" },
-      `${formatCount(side[name])} ${name}${share}`);
-  });
+  const spans = (texts, className = "") => texts.map(text => element("span", { className }, text));
   return element("div", { title: side.startMs ? new Date(side.startMs).toLocaleString() : "" },
-    ...facts.filter(Boolean).map(fact => element("span", {}, fact)), ...doubts);
+    ...spans(facts.filter(Boolean)), ...spans([side.shares], side.lost ? "warning" : ""),
+    element("div", {}, ...spans(side.times), ...spans(side.causes, "warning")));
 }
 
 export function showHeader() {

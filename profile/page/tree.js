@@ -9,6 +9,15 @@ const NATIVE_FRAME = addFrame("[native code]", "", "", languageById("native"));
 
 const isFunction = frame => frame.language.id !== "process" && frame.language.id !== "marker";
 
+// Whether a stack that ends here has nothing to show for its time. An unverified sample has lost
+// its interpreted frames, so it need not have been native.
+function isBare(tree, node) {
+  for (; node && !isFunction(tree.frameOf(node)); node = tree.parent[node]) {
+    if (tree.frameOf(node).name === "[unverified]") return false;
+  }
+  return !node;
+}
+
 // Node 0 is the root, and a node comes after its parent.
 class CallTree {
   constructor() {
@@ -154,8 +163,7 @@ class StackCopier {
       copies[source] = node;
       copiedUnder[source] = root;
     }
-    const allHidden = leaf && shownSites[nodes.site[leaf]] === HIDDEN
-      && !isFunction(tree.frameOf(node));
+    const allHidden = leaf && shownSites[nodes.site[leaf]] === HIDDEN && isBare(tree, node);
     return allHidden ? tree.child(node, NATIVE_FRAME.site) : node;
   }
 }

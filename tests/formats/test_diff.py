@@ -48,6 +48,8 @@ def test_table(box):
                       {"job;main;a": 6000, "job;main;b": 4040, "job;main;c": 700})
     assert diff(box, *pair, "--top", 4).stdout == """\
 samples: 10000 before, 10740 after: +7.4%
+before: samples 10000, whole 100.0%, verified 100.0%, lost 0
+after: samples 10740, whole 100.0%, verified 100.0%, lost 0
 
 SELF BEFORE      AFTER     SELF          TOTAL        LANGUAGE  FUNCTION
        5000       6000   +10.0%         +10.0%        native    a
@@ -62,6 +64,15 @@ def verified(count, unverified):
     return {"j;f (x.py:1)": count, "j;[unverified];_PyEval_EvalFrameDefault": unverified}
 
 
+def in_kernel(callers, count):
+    return {"j;main;other": 8000, f"j;{callers};[kernel]": count}
+
+
+def readers(a, b, other):
+    return {"j;a;read;[kernel]": a, "j;b;write;[kernel]": b, "j;other": other}
+
+
+READ = "load (x.py:1);os_read;read"
 SPREAD = {f"job;main;step;f{number}": 50 for number in range(100)}
 
 
@@ -73,17 +84,11 @@ SPREAD = {f"job;main;step;f{number}": 50 for number in range(100)}
     ({"j;a": 50, "j;b": 50}, {"j;a": 60, "j;b": 50}, "5", None),
     ({"j;a": 5000}, {"j;a": 5000, "j;new": 500}, "5", "new itself"),
     ({"j;a": 5000, "j;b": 5000}, {"j;a": 6000, "j;b": 4000}, "5", "a itself"),
-    (SPREAD, dict.fromkeys(SPREAD, 55), "5 --drift 0", "the whole profile grew by 10.0%"),
-    (SPREAD, dict.fromkeys(SPREAD, 80), "5", None),
-    (SPREAD, dict.fromkeys(SPREAD, 80), "5 --drift 50%", "the whole profile grew by 60.0%"),
-    ({"j;a": 5000, "j;b": 5000}, {"j;a": 7800, "j;b": 6500}, "5", "a itself grew by 10.0%"),
-    ({"j;a": 9000, "j;b": 1000}, {"j;a": 10000, "j;b": 1000}, "5", "a itself grew by 10.0%"),
-    ({"j;a": 10000}, {"j;a": 11000}, "5", "a itself grew by 10.0%"),
+    (SPREAD, dict.fromkeys(SPREAD, 55), "5", "the whole profile grew by 10.0%"),
+    (SPREAD, dict.fromkeys(SPREAD, 80), "5", "neither has a reading of its speed"),
     ({"j;a": 9500, "j;b": 500}, {"j;a": 10500, "j;b": 500}, "5", "a itself grew by 10.0%"),
-    ({"j;a": 9990, "j;b": 10}, {"j;a": 10987, "j;b": 13}, "5", "a itself grew by 10.0%"),
     ({"j;a": 9500, "j;b": 500}, {"j;a": 9500, "j;b": 1500}, "5", "b itself grew by 10.0%"),
-    ({"j;a": 9500, "j;b": 500}, {"j;a": 12350, "j;b": 650}, "5", None),
-    ({"j;a;f": 5000, "j;b;f": 5000}, {"j;a;f": 6500, "j;b;f": 6500}, "5", None),
+    ({"j;a": 9500, "j;b": 500}, {"j;a": 12350, "j;b": 650}, "5", "a itself grew by 28.5%"),
     ({**dict.fromkeys(SPREAD, 950), "job;b": 5000}, {**dict.fromkeys(SPREAD, 1050), "job;b": 5000},
      "5", "the whole"),
     ({"j;a": 8000, "j;b": 2000}, {"j;a": 4000, "j;b": 2000}, "5", None),
@@ -97,6 +102,22 @@ SPREAD = {f"job;main;step;f{number}": 50 for number in range(100)}
     (verified(7000, 3000), verified(9000, 1000), "5", None),
     (verified(7000, 3000), verified(9000, 1000), "5 --language python", None),
     (verified(7000, 3000), {**verified(9000, 1000), "j;g (x.py:1)": 1000}, "5", "g (x.py) itself"),
+    (in_kernel(READ, 2000), in_kernel(READ, 3000), "5", "load (x.py) itself grew by 10.0%"),
+    (in_kernel(READ, 2000), in_kernel(READ, 3000), "5", "its time in the kernel grew by 10.0%"),
+    (in_kernel(READ, 2000), in_kernel(READ, 3000), "5 --language python", "load (x.py) itself"),
+    (in_kernel("main;load;read", 2000), in_kernel("main;load;read", 3000), "5", "load itself"),
+    (in_kernel("[truncated]", 2000), in_kernel("[truncated]", 3000), "5", "that has no stack grew"),
+    (readers(3000, 3000, 4000), readers(3450, 3400, 4000), "5", "grew most for a, by 4.5%"),
+    (readers(3000, 3000, 4000), readers(3450, 3400, 3150), "5", "regression: time in the kernel"),
+    (readers(3000, 3000, 4000), readers(3450, 3400, 3150), "5", "grew most for a, by 4.5%"),
+    ({"j;a": 5000, "j;a;read;[kernel]": 3000, "j;b;write;[kernel]": 2000},
+     {"j;a": 4000, "j;a;read;[kernel]": 4000, "j;b;write;[kernel]": 1000}, "5", "most for a, by 10"),
+    ({"j;a": 8000, "j;[unsampled]": 2000}, {"j;a": 10000}, "5", None),
+    ({"j;a": 10000}, {"j;a": 8000, "j;[unsampled]": 2000}, "5", None),
+    ({"j;a": 10000}, {"j;a": 10000, "j;[unsampled]": 2000}, "5", "the whole"),
+    ({"j;a;[kernel]": 8000, "j;[truncated];[kernel]": 2000}, {"j;a;[kernel]": 10000}, "5", None),
+    ({"j;f (x.py:1)": 5000, "j;gemm": 5000}, {"j;f (x.py:1)": 5000, "j;gemm": 6000},
+     "5 --language python", "[native code] itself grew by 10.0%"),
     ({"j;old_name;a": 5000}, {"j;new_name;a": 5000}, "1", None),
 ])
 def test_gate(box, before, after, flags, culprit):
@@ -110,19 +131,18 @@ def test_the_gate_says_what_it_cannot_tell(box):
     assert "can pass as noise" in diff(box, *pair, "--fail-above", 5).stderr
     pair = write_pair(box, {"j;a": 5000, "j;b": 1000}, {"j;a": 10000, "j;b": 2000})
     assert "use --relative" in diff(box, *pair, "--fail-above", 5, status=REGRESSION).stderr
-    pair = write_pair(box, {"j;a": 5000, "j;b": 1000}, {"j;a": 6000, "j;b": 1200})
-    done = diff(box, *pair, "--fail-above", 5, "--json")
-    assert "a slowdown of 20.0% throughout" in done.stderr
-    assert json.loads(done.stdout)["drift_percent"] == 20
     (box.path / "none.folded").touch()
     assert "no samples" in diff(box, "before", "none.folded", "--fail-above", 5, status=1).stderr
 
 
-def test_only_time_is_put_down_to_the_machine(box):
-    for name, count in ("before", 5000), ("after", 6000):
-        profile = Pprof([("samples", "count"), ("page-faults", "count")])
-        profile.add("a", count).add("b", count).save(box.path / name)
-    diff(box, "before", "after", "--fail-above", 5, status=REGRESSION)
+def test_kernel_time_is_in_its_function_s_row(box):
+    pair = write_pair(box, in_kernel(READ, 2000), in_kernel(READ, 3000))
+    assert """\
+SELF BEFORE      AFTER     SELF         KERNEL          TOTAL        LANGUAGE  FUNCTION
+       2000       3000   +10.0%         +10.0%         +10.0%        python    load (x.py)
+""" in diff(box, *pair).stdout
+    found = changes(box, *pair)
+    assert (found["load (x.py)"]["percent"], found["[kernel]"]["percent"]) == (0, 10)
 
 
 def test_a_culprit_that_only_calls_comes_before_its_callers(box):

@@ -21,7 +21,7 @@ def job(box):
 
 def test_table_of_functions(box, job):
     assert report(box, job, "--focus", "run", "--top", 3).stdout == """\
-profiles 1, samples 60, cpu 60.0 ms, lost 0, truncated 0, unverified 0
+profiles 1, samples 60, cpu 60.0 ms, whole 100.0%, verified 100.0%, lost 0
 
   SELF%       SELF   SAMPLES   TOTAL%      TOTAL  LANGUAGE  FUNCTION
   66.7%    40.0 ms        40    66.7%    40.0 ms  python    total (job.py)
@@ -56,9 +56,9 @@ def test_table_of_lines_counts_a_recursion_once(box, job):
     ("--label rank=10 --label thread=main", 20),
     ("--label thread=worker-*", 40),
     ("--label thread!=main --label thread!=worker-1", 50),
-    ("--language python", 60),
+    ("--language python", 100),
     ("--language python,native", 100),
-    ("--language elixir", 0),
+    ("--language elixir", 100),
 ])
 def test_filters(box, job, flags, samples):
     summary = table(box, job, *flags.split())
@@ -97,8 +97,10 @@ def test_a_language_keeps_only_its_frames(box, job):
 
 def test_a_language_keeps_the_samples_that_lost_its_frames(box):
     (box.path / "x").write_text("job;main;run (job.py:1) 3\njob;[unverified];main 2\njob;main 1\n")
-    assert folded(box, "x", "--language", "python") == {"run (job.py:1)": 3, "[unverified]": 2}
-    assert folded(box, "x", "--language", "kernel") == {}
+    assert folded(box, "x", "--language", "python") == {
+        "run (job.py:1)": 3, "[unverified]": 2, "[native code]": 1}
+    assert folded(box, "x", "--language", "kernel") == {
+        "[native code]": 4, "[unverified];[native code]": 2}
 
 
 def test_groups(box, job):

@@ -5,6 +5,7 @@ from harness.formats import field, varint
 from harness.stacks import MARKERS
 
 LANGUAGE_TAGS = {"": "", "py": "[python]", "rb": "[ruby]", "lua": "[lua]", "erl": "[beam]"}
+TAGGED = (*MARKERS, "[kernel]", "[unsampled]")
 PERIOD_NS = 1_000_000
 HOSTILE = "</script><i>;"
 MAIN = {"comm": "shop", "pid": "10", "thread": "shop", "tid": "10", "rank": "0"}
@@ -39,7 +40,7 @@ def pprof(samples, lost=0):
             id = locations[frame] = len(locations) + 1
             place = re.fullmatch(r"(.*) \((.*):(\d+)\)", frame)
             name, file, line = place.groups() if place else (frame, "", 0)
-            tag = "[marker]" if name in MARKERS else LANGUAGE_TAGS[file.rpartition(".")[2]]
+            tag = "[marker]" if name in TAGGED else LANGUAGE_TAGS[file.rpartition(".")[2]]
             fields.append((5, message(
                 (1, id), (2, string(name)), (3, string(tag)), (4, string(file)))))
             fields.append((4, message((1, id), (4, message((1, id), (2, int(line)))))))

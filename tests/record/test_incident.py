@@ -1,4 +1,5 @@
 """dump and top."""
+import itertools
 import json
 import os
 import signal
@@ -58,11 +59,17 @@ def test_dump_into_a_closed_pipe(box, busy):
     assert "Broken pipe" in unspool.communicate()[1] and unspool.returncode == 1
 
 
+def table_of(rows):
+    """The lines of `top` from the table's heading on."""
+    return list(itertools.dropwhile(lambda row: " total" not in row, filter(None, rows)))
+
+
 @pytest.mark.sanitize
 def test_top_without_a_terminal_prints_tables(box, busy):
     target = box.start(busy, "burn", 60)
     rows = box.run(box.unspool, "top", "-p", target.pid, "-d", 1, "-F", 499).stdout.splitlines()
-    assert rows[0].startswith(f"busy ({target.pid})") and rows[2].endswith("native  spin")
+    assert rows[0].startswith(f"busy ({target.pid})") and ", whole 100.0%, verified " in rows[0]
+    assert "in the kernel" in rows[1] and table_of(rows)[1].endswith("native  spin")
 
 
 @pytest.mark.parametrize("ending", ["q", "C-c"])
@@ -81,10 +88,12 @@ def test_top_sorts_and_restores_the_terminal(box, busy, ending):
 
     tmux("new-session", "-d", "-x", 100, "-y", 20, script)
     try:
-        live.wait_until(lambda: screen()[3].endswith("spin"))
-        tmux("send-keys", "n")
-        table = live.wait_until(lambda: "function*" in (rows := screen())[2] and rows)
-        names = [row.split()[-1] for row in table[3:] if row]
+        live.wait_until(lambda: "".join(table_of(screen())[1:2]).endswith("spin"))
+        tmux("send-keys", "i")
+        live.wait_until(lambda: [row[-13:] for row in table_of(screen())[1:2]] == ["[native code]"])
+        tmux("send-keys", "i", "n")
+        table = live.wait_until(lambda: "function*" in "".join(rows := table_of(screen())) and rows)
+        names = [row.split()[-1] for row in table[1:]]
         assert len(names) > 3 and names == sorted(names)
         tmux("send-keys", ending)
         assert live.wait_until(lambda: "after" in (rows := screen())[1] and rows)[0] == "before"

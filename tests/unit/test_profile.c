@@ -65,6 +65,19 @@ static void add_random_sample(struct usp_profile *profile)
 	usp_profile_add_sample(profile, &sample);
 }
 
+static void add_random_counts(struct usp_profile *profile)
+{
+	static const char *const reasons[] = { "one reason", "another; with lost=3", "a third" };
+	profile->counts = usp_counts_of_stacks(profile, NULL);
+	profile->counts.lost = below(9);
+	profile->counts.cpu_ns = below(4);
+	for (unsigned count = below(4); count; count--)
+		usp_counts_add_cause(&profile->counts, below(USP_CAUSE_KIND_COUNT), below(9),
+				     reasons[below(USP_COUNT(reasons))]);
+	if (below(4))
+		profile->speed = (struct usp_speed){ 1 + !below(8), 1 + below(99), 1 + below(99) };
+}
+
 static struct usp_profile *random_profile(void)
 {
 	struct usp_profile *profile = usp_profile_create();
@@ -74,7 +87,6 @@ static struct usp_profile *random_profile(void)
 	profile->period = below(4) ? 1001001 : 10101010;
 	profile->start_unix_ns = below(100);
 	profile->duration_ns = below(100);
-	profile->counts = (struct usp_profile_counts){ below(9), below(9), below(9) };
 	*usp_vector_add(&profile->comments) = random_string(profile);
 	for (int i = 0; i < 2; i++) {
 		uint64_t start = (check_random(&state) >> 1 | 1) << 12;
@@ -85,6 +97,7 @@ static struct usp_profile *random_profile(void)
 	}
 	for (unsigned count = below(30); count; count--)
 		add_random_sample(profile);
+	add_random_counts(profile);
 	return profile;
 }
 
@@ -109,13 +122,28 @@ static void describe_location(FILE *text, const struct usp_profile *profile, uin
 	}
 }
 
+static void describe_counts(FILE *text, const struct usp_profile *profile)
+{
+	const struct usp_counts *counts = &profile->counts;
+	const struct usp_speed *speed = &profile->speed;
+	const uint64_t numbers[] = {
+		counts->samples,  counts->lost,	      counts->truncated, counts->unverified,
+		counts->kernel,	  counts->sampled_ns, counts->kernel_ns, counts->cpu_ns,
+		speed->reference, speed->time_ns,     speed->steps,
+	};
+	for (size_t i = 0; i < USP_COUNT(numbers); i++)
+		fprintf(text, "%" PRIu64 "\n", numbers[i]);
+	for (size_t i = 0; i < counts->cause_count; i++)
+		fprintf(text, "%d %" PRIu64 " %s\n", counts->causes[i].kind,
+			counts->causes[i].amount, counts->causes[i].reason);
+}
+
 // All that a profile says, without its ids.
 static struct usp_error *describe(FILE *text, const struct usp_profile *profile)
 {
-	fprintf(text,
-		"%" PRId64 " %d %" PRId64 " %" PRId64 " %" PRIu64 " %" PRIu64 " %" PRIu64 "\n",
-		profile->period, profile->mixed_rates, profile->start_unix_ns, profile->duration_ns,
-		profile->counts.lost, profile->counts.truncated, profile->counts.unverified);
+	fprintf(text, "%" PRId64 " %d %" PRId64 " %" PRId64 "\n", profile->period,
+		profile->mixed_rates, profile->start_unix_ns, profile->duration_ns);
+	describe_counts(text, profile);
 	for (size_t i = 0; i < profile->comments.count; i++)
 		fprintf(text, "# %s\n", usp_profile_string(profile, profile->comments.items[i]));
 	for (uint32_t id = 0; id < usp_profile_sample_count(profile); id++) {

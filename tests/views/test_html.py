@@ -38,8 +38,8 @@ def test_shows_the_stacks_and_what_is_in_doubt(page):
         [("main", 50), ("start_thread", 20), ("main", 15), ("[truncated]", 10),
          ("[unverified]", 5)],
         [("checkout (shop.py)", 50), (HOSTILE, 20), ("pack", 15), ("memcpy", 10), ("main", 5)]]
-    for fact in ("1,000 samples", "1.00 s cpu", "100 truncated (10.0%)", "50 unverified (5.0%)",
-                 "250 lost (20.0%)"):
+    for fact in ("1,000 samples", "1.00 s cpu", "whole 90.0%, verified 95.0%, lost 250",
+                 "100 truncated", "50 unverified"):
         assert fact in page.text("#summary")
     page.point_at("total (shop.py)")
     assert "Total 400 ms (40.0%), 400 samplesSelf 100 ms (10.0%)" in page.text("#tooltip")
@@ -142,6 +142,23 @@ def test_hiding_native_frames_keeps_their_time(page):
     assert page.rows()[2][:2] == [("checkout (shop.py)", 50), ("[native code]", 20)]
     assert page.table()["total"] == ("40.0%", "40.0%")
     assert "deflate" not in page.table()
+
+
+def test_time_in_the_kernel_and_time_without_samples(box, open_page):
+    page = open_page(convert(box, [
+        (MAIN, ["main", "load (a.py:1)", "read", "[kernel]"], 400), (MAIN, ["[unsampled]"], 100),
+        (MAIN, ["main", "load (a.py:1)"], 100), (MAIN, ["work", "[kernel]"], 200),
+        (MAIN, ["[unverified]", "[truncated]", "[kernel]"], 200)], "out.html"))
+    assert "sampled 0.90 s, in the kernel 0.80 s, unsampled 0.10 s" in page.text("#summary")
+    assert page.text("#legend") == "NativeKernelPython"
+    red, _, blue, _ = page.label("[kernel]").colour
+    assert red > blue + 20
+    for name in "[kernel]", "[unsampled]", "[native code]":
+        assert name in page.text("#keys")
+    page.find("#hide-native").click()
+    assert {name: own for name, (own, _) in page.table().items() if own != "0.0%"} == {
+        "load": "50.0%", "[native code]": "20.0%", "[truncated]": "20.0%", "[unsampled]": "10.0%"}
+    assert ("[unverified]", 20) in page.rows()[-2]
 
 
 def test_lines_and_recursion(page):

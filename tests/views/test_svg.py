@@ -27,7 +27,17 @@ def test_boxes_have_their_share_and_lie_under_their_callers(box):
     assert callee["x"] == caller["x"] and float(callee["y"]) > float(caller["y"])
     assert callee["fill"] != boxes[f"{HOSTILE} (200 ms, 20.00%)"]["fill"]
     assert boxes["[truncated] (100 ms, 10.00%)"]["class"] == "marker"
-    assert "1000 samples, 100 truncated, 50 unverified, 7 lost" in text_of(path)
+    assert "1000 samples, whole 90.0%, verified 95.0%, lost 7\n100 truncated\n" in text_of(path)
+
+
+def test_time_in_the_kernel_is_no_warning(box):
+    stacks = [({}, ["[kernel]"], 3), ({}, ["[unsampled]"], 1)]
+    boxes = read_boxes(convert(box, stacks, "out.svg"))
+    kernel = boxes["[kernel] (3.00 ms, 75.00%)"]
+    assert "class" not in kernel and boxes["[unsampled] (1.00 ms, 25.00%)"]["class"] == "marker"
+    legend = ElementTree.parse(box.path / "out.svg").findall("{*}rect[@rx]")
+    assert [entry.get("fill") for entry in legend] == [kernel["fill"]]
+    assert "Kernel" in text_of(box.path / "out.svg")
 
 
 def test_any_name_makes_valid_xml(box):
