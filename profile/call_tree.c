@@ -60,6 +60,7 @@ static void cache_location(struct usp_call_tree *tree, const struct usp_profile 
 			.module = usp_basename(usp_profile_string(profile, module)),
 			.first_line = function->first_line,
 			.language = function->language,
+			.claim = usp_kernel_claim_of(profile, location, location->lines[i]),
 		};
 		uint32_t site = add_site(tree, &frame, location->lines[i].line, &cache->key);
 		*usp_vector_add(&cache->sites) = site;
@@ -79,7 +80,8 @@ static uint32_t add_stack(struct usp_call_tree *tree, const struct usp_profile *
 	uint32_t node = USP_NO_ID;
 	const char *process = tree->by_process ? usp_profile_label(profile, sample, "comm") : NULL;
 	if (process) {
-		struct usp_call_frame frame = { process, "", "", 0, USP_LANGUAGE_PROCESS };
+		struct usp_call_frame frame = { process,       "", "", 0, USP_LANGUAGE_PROCESS,
+						USP_CLAIM_NONE };
 		node = add_node(tree, node, add_site(tree, &frame, 0, &cache->key));
 	}
 	for (size_t i = sample->depth; i--;) {

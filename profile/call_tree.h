@@ -2,6 +2,7 @@
 // Zeroed storage, with the options set, is an empty tree.
 #pragma once
 
+#include "kernel_claim.h"
 #include "profile/profile.h"
 
 // The language of a frame that stands for a process.
@@ -13,6 +14,7 @@ struct usp_call_frame {
 	const char *file, *module; // "" if unknown, or if its occurrences disagree.
 	uint32_t first_line;
 	uint32_t language;
+	enum usp_kernel_claim claim;
 };
 
 struct usp_call_site {
@@ -44,9 +46,7 @@ void usp_call_site_text(const struct usp_call_tree *tree, uint32_t site, struct 
 // The language in whose colour it is drawn. [kernel] is a marker, but of nothing that is wrong.
 static inline uint32_t usp_call_frame_style(const struct usp_call_frame *frame)
 {
-	bool is_kernel =
-		frame->language == USP_LANGUAGE_MARKER && strcmp(frame->name, USP_KERNEL) == 0;
-	return is_kernel ? USP_LANGUAGE_KERNEL : frame->language;
+	return frame->claim == USP_CLAIM_KERNEL_MARKER ? USP_LANGUAGE_KERNEL : frame->language;
 }
 
 static inline struct usp_call_node usp_call_tree_node(const struct usp_call_tree *tree, uint32_t id)

@@ -28,7 +28,8 @@ static void count_sample(struct usp_counts *counts, const struct usp_profile *pr
 		counts->running_unverified += unverified;
 	}
 	counts->sampled_ns += time_ns;
-	if (leaf && usp_function_is_kernel(profile, leaf)) {
+	if (leaf && (leaf->language == USP_LANGUAGE_KERNEL ||
+		     usp_function_is_marker(profile, leaf, USP_KERNEL))) {
 		counts->kernel += count;
 		counts->kernel_ns += time_ns;
 	}

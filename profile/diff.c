@@ -37,7 +37,7 @@ struct pair {
 };
 
 struct pairs {
-	struct pair self, total, kernel, own;
+	struct pair self, total, kernel;
 };
 
 struct comparison {
@@ -208,14 +208,6 @@ static void add_amount(struct pair *pair, enum when when, struct usp_amount amou
 	pair->count += amount.count;
 }
 
-static struct usp_amount own_amount(const struct usp_rank_row *row)
-{
-	if (row->language == USP_LANGUAGE_MARKER && strcmp(row->name, USP_KERNEL) == 0)
-		return row->kernel;
-	return (struct usp_amount){ row->self.weight + row->kernel.weight,
-				    row->self.count + row->kernel.count };
-}
-
 static void join_profile(struct join *join, struct usp_diff *diff, struct comparison *comparison,
 			 enum when when)
 {
@@ -229,7 +221,6 @@ static void join_profile(struct join *join, struct usp_diff *diff, struct compar
 		add_amount(&pairs->self, when, row->self);
 		add_amount(&pairs->total, when, row->total);
 		add_amount(&pairs->kernel, when, row->kernel);
-		add_amount(&pairs->own, when, own_amount(row));
 	}
 	select_verified(&ranking, profile);
 	comparison->whole.verified[when] = (double)ranking.all.weight;
@@ -238,7 +229,6 @@ static void join_profile(struct join *join, struct usp_diff *diff, struct compar
 		pairs->self.verified[when] = (double)row->self.weight;
 		pairs->total.verified[when] = (double)row->total.weight;
 		pairs->kernel.verified[when] = (double)row->kernel.weight;
-		pairs->own.verified[when] = (double)own_amount(row).weight;
 	}
 }
 
@@ -246,9 +236,9 @@ static size_t count_tests(const struct join *join)
 {
 	size_t count = 0;
 	usp_vector_each (pairs, &join->pairs) {
-		count += pairs->own.count >= MIN_TESTED_COUNT;
+		count += pairs->self.count >= MIN_TESTED_COUNT;
 		count += pairs->total.count >= MIN_TESTED_COUNT &&
-			 pairs->total.count != pairs->own.count;
+			 pairs->total.count != pairs->self.count;
 	}
 	return USP_MAX(count, 1);
 }
@@ -284,7 +274,7 @@ static void find_drift(struct usp_diff *diff, double growth, double max_percent)
 
 static bool is_trunk(const struct pairs *pairs, const struct pair *whole, enum when when)
 {
-	return !pairs->own.all[when] &&
+	return !pairs->self.all[when] &&
 	       pairs->total.all[when] >= (1 - SHARE_TOLERANCE) * whole->all[when];
 }
 
@@ -293,14 +283,14 @@ static int compare_rows(const void *left, const void *right)
 	const struct usp_diff_row *a = left, *b = right;
 	int order = a->is_trunk - b->is_trunk;
 	if (!order)
-		order = b->own.significant - a->own.significant;
+		order = b->self.significant - a->self.significant;
 	if (!order)
 		order = b->total.significant - a->total.significant;
 	// Every caller of a culprit changes as much as it does, but the culprit's share moves most.
-	if (!order && !a->own.significant && a->total.significant)
+	if (!order && !a->self.significant && a->total.significant)
 		order = USP_COMPARE(fabs(b->share_sigmas), fabs(a->share_sigmas));
 	if (!order)
-		order = USP_COMPARE(fabs(b->own.percent), fabs(a->own.percent));
+		order = USP_COMPARE(fabs(b->self.percent), fabs(a->self.percent));
 	if (!order)
 		order = USP_COMPARE(fabs(b->total.percent), fabs(a->total.percent));
 	return order ? order : strcmp(a->label, b->label);
@@ -317,15 +307,14 @@ static void compare_functions(struct usp_diff *diff, struct comparison *comparis
 		row->self = compare(comparison, &pairs->self, basis);
 		row->total = compare(comparison, &pairs->total, basis);
 		row->kernel = compare(comparison, &pairs->kernel, basis);
-		row->own = compare(comparison, &pairs->own, basis);
 		row->net_kernel = compare(comparison, &pairs->kernel, gate_basis);
-		row->net_own = compare(comparison, &pairs->own, gate_basis);
+		row->net_self = compare(comparison, &pairs->self, gate_basis);
 		row->net_total = compare(comparison, &pairs->total, gate_basis);
 		row->share_sigmas = share.sigmas;
 		row->is_trunk = is_trunk(pairs, &comparison->whole, BEFORE) &&
 				is_trunk(pairs, &comparison->whole, AFTER);
 		diff->shares_changed |=
-			share.significant || compare(comparison, &pairs->own, SHARES).significant;
+			share.significant || compare(comparison, &pairs->self, SHARES).significant;
 	}
 	if (diff->rows.count)
 		qsort(diff->rows.items, diff->rows.count, sizeof(*diff->rows.items), compare_rows);
@@ -395,7 +384,7 @@ bool usp_diff_find_regression(const struct usp_diff *diff, double percent, bool 
 {
 	*ret = (struct usp_regression){ 0 };
 	usp_vector_each (row, &diff->rows)
-		consider(ret, row, net ? &row->net_own : &row->own, percent);
+		consider(ret, row, net ? &row->net_self : &row->self, percent);
 	if (!ret->change)
 		consider(ret, NULL, net ? &diff->net_whole : &diff->whole, percent);
 	if (ret->change)

@@ -132,7 +132,9 @@ static bool wants_interpreted(const struct usp_filter *filter)
 static uint8_t language_traits(const struct usp_filter *filter, const struct usp_profile *profile,
 			       const struct usp_function *function)
 {
-	if (usp_function_is_kernel(profile, function))
+	if (usp_function_is_marker(profile, function, USP_KERNEL))
+		return KEPT_KERNEL;
+	if (function->language == USP_LANGUAGE_KERNEL)
 		return wants_language(filter, USP_LANGUAGE_KERNEL) ? KEPT_KERNEL : 0;
 	if (function->language != USP_LANGUAGE_MARKER)
 		return wants_language(filter, function->language) ? KEPT : HIDDEN;
@@ -293,8 +295,6 @@ static void insert_native_code(struct pass *pass)
 static bool keep_function(struct usp_copy *copy, struct usp_function *function)
 {
 	const struct pass *pass = USP_CONTAINER_OF(copy, struct pass, copy);
-	if (usp_function_is_kernel(copy->to, function))
-		return wants_language(pass->filter, USP_LANGUAGE_KERNEL);
 	return function->language == USP_LANGUAGE_MARKER ||
 	       wants_language(pass->filter, function->language);
 }

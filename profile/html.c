@@ -33,7 +33,7 @@ static void write_tree(FILE *file, const struct usp_call_tree *tree)
 		usp_json_text(file, i ? ",\n[" : "\n[", frame->name);
 		usp_json_text(file, ",", frame->file);
 		usp_json_text(file, ",", frame->module);
-		fprintf(file, ",%" PRIu32 "]", usp_call_frame_style(frame));
+		fprintf(file, ",%" PRIu32 ",%d]", usp_call_frame_style(frame), frame->claim);
 	}
 	fputs("],\n\"sites\":\"", file);
 	for (uint32_t id = 0; id < usp_intern_count(&tree->sites); id++) {

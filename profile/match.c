@@ -2,7 +2,7 @@
 
 #include "copy.h"
 #include "frame.h"
-#include "system_code.h"
+#include "kernel_claim.h"
 
 #include <ctype.h>
 

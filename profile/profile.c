@@ -282,12 +282,6 @@ bool usp_function_is_marker(const struct usp_profile *profile, const struct usp_
 	       strcmp(usp_profile_string(profile, function->name), marker) == 0;
 }
 
-bool usp_function_is_kernel(const struct usp_profile *profile, const struct usp_function *function)
-{
-	return function->language == USP_LANGUAGE_KERNEL ||
-	       usp_function_is_marker(profile, function, USP_KERNEL);
-}
-
 bool usp_profile_has_marker(const struct usp_profile *profile,
 			    const struct usp_profile_sample *sample, const char *marker)
 {

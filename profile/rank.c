@@ -1,7 +1,7 @@
 #include "profile/rank.h"
 
 #include "frame.h"
-#include "system_code.h"
+#include "kernel_claim.h"
 
 #include <math.h>
 
@@ -10,19 +10,9 @@ struct entry {
 	uint64_t last_visit; // Keeps a recursive function from counting twice in one sample.
 };
 
-// How well a frame tells on whose behalf the kernel worked, from the worst to the best.
-enum claim {
-	CLAIM_ROOT_MARKER, // In folded stacks, what lies beyond is the process and no function.
-	CLAIM_NONE,
-	CLAIM_SYSTEM,
-	CLAIM_NATIVE,
-	CLAIM_BUILT_IN, // Such as Ruby's IO#read, which has no file.
-	CLAIM_INTERPRETED,
-};
-
 struct frame {
 	uint32_t entry;
-	enum claim claim;
+	enum usp_kernel_claim claim;
 };
 
 struct usp_rank_index {
@@ -102,29 +92,13 @@ static void find_markers(struct usp_rank_index *index)
 	}
 }
 
-static enum claim claim_of(const struct usp_profile *profile, const struct usp_location *location,
-			   struct usp_line line)
-{
-	const struct usp_function *function = usp_profile_function(profile, line.function);
-	const char *name = usp_profile_string(profile, function->name);
-	if (usp_language_is_interpreted(function->language))
-		return function->file ? CLAIM_INTERPRETED : CLAIM_BUILT_IN;
-	if (usp_function_is_kernel(profile, function) || strcmp(name, USP_UNKNOWN) == 0)
-		return CLAIM_NONE;
-	if (function->language == USP_LANGUAGE_MARKER)
-		return usp_is_marker_name(name) ? CLAIM_ROOT_MARKER : CLAIM_NONE;
-	bool is_system = function->in_system_library || usp_is_system_library(profile, location) ||
-			 usp_is_system_name(name);
-	return is_system ? CLAIM_SYSTEM : CLAIM_NATIVE;
-}
-
 static void weigh_claims(struct usp_rank_index *index)
 {
 	for (uint32_t id = 0; id < usp_intern_count(&index->profile->locations); id++) {
 		struct usp_location location = usp_profile_location(index->profile, id);
 		for (size_t i = 0; i < location.line_count; i++)
 			index->frames.items[index->first_frame[id] + i].claim =
-				claim_of(index->profile, &location, location.lines[i]);
+				usp_kernel_claim_of(index->profile, &location, location.lines[i]);
 	}
 }
 
@@ -137,7 +111,7 @@ static void index_locations(struct usp_rank_index *index)
 		struct usp_location location = usp_profile_location(index->profile, id);
 		for (size_t i = 0; i < location.line_count; i++) {
 			uint32_t entry = add_entry(index, location.lines[i], &key);
-			*usp_vector_add(&index->frames) = (struct frame){ entry, CLAIM_NONE };
+			*usp_vector_add(&index->frames) = (struct frame){ entry, USP_CLAIM_NONE };
 		}
 		index->first_frame[id + 1] = index->frames.count;
 	}
@@ -193,12 +167,12 @@ static uint32_t leaf_entry(const struct usp_rank_index *index,
 static uint32_t kernel_client(const struct usp_rank_index *index,
 			      const struct usp_profile_sample *sample)
 {
-	struct frame best = { index->kernel, CLAIM_NONE };
-	for (size_t i = 0; i < sample->depth && best.claim != CLAIM_INTERPRETED; i++) {
+	struct frame best = { index->kernel, USP_CLAIM_KERNEL_MARKER };
+	for (size_t i = 0; i < sample->depth && best.claim != USP_CLAIM_INTERPRETED; i++) {
 		const size_t *first = &index->first_frame[sample->locations[i]];
 		for (size_t at = first[0]; at < first[1]; at++) {
 			struct frame frame = index->frames.items[at];
-			if (frame.claim == CLAIM_ROOT_MARKER)
+			if (frame.claim == USP_CLAIM_ROOT_MARKER)
 				return best.entry;
 			if (frame.claim > best.claim)
 				best = frame;
@@ -223,12 +197,9 @@ static void visit_stack(struct usp_ranking *ranking, const struct usp_profile_sa
 	uint32_t leaf = leaf_entry(index, sample);
 	struct usp_rank_row *owner = visit_entry(index, leaf, amount);
 	if (leaf == index->kernel) {
-		struct usp_rank_row *client =
-			&index->entries.items[kernel_client(index, sample)].row;
-		add_amount(&client->kernel, amount);
+		owner = &index->entries.items[kernel_client(index, sample)].row;
+		add_amount(&owner->kernel, amount);
 		add_amount(&ranking->kernel, amount);
-		if (index->options.kernel_in_self)
-			owner = client;
 	}
 	add_amount(&owner->self, amount);
 }

@@ -202,7 +202,8 @@ static uint32_t frame_colour(const struct usp_call_frame *frame)
 
 static void write_box(struct picture *picture, uint32_t id)
 {
-	static const struct usp_call_frame whole = { "all", "", "", 0, USP_LANGUAGE_PROCESS };
+	static const struct usp_call_frame whole = { "all",	    "", "", 0, USP_LANGUAGE_PROCESS,
+						     USP_CLAIM_NONE };
 	const struct usp_graph *graph = picture->graph;
 	const struct box *box = &picture->boxes[id];
 	const struct usp_call_frame *frame =
@@ -264,7 +265,7 @@ static void write_legend(const struct picture *picture)
 	for (size_t i = 0; i < picture->graph->tree.frames.count; i++)
 		seen[usp_call_frame_style(&picture->graph->tree.frames.items[i])] = true;
 	for (uint32_t language = 0; language < USP_LANGUAGE_MARKER; language++) {
-		struct usp_call_frame frame = { "", "", "", 0, language };
+		struct usp_call_frame frame = { "", "", "", 0, language, USP_CLAIM_NONE };
 		if (seen[language])
 			write_legend_entry(picture, &x, usp_language_styles[language].name,
 					   frame_colour(&frame));

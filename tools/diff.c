@@ -139,9 +139,9 @@ static void print_text(const struct options *options, const struct usp_diff *dif
 	for (size_t i = 0; i < usp_rows_to_show(diff->rows.count, options->top); i++) {
 		const struct usp_diff_row *row = &diff->rows.items[i];
 		char before[USP_VALUE_TEXT_SIZE], after[USP_VALUE_TEXT_SIZE];
-		printf("%11s %10s", usp_value_text(row->own.before, unit, before),
-		       usp_value_text(row->own.after, unit, after));
-		print_change(&row->own);
+		printf("%11s %10s", usp_value_text(row->self.before, unit, before),
+		       usp_value_text(row->self.after, unit, after));
+		print_change(&row->self);
 		if (has_kernel)
 			print_change(&row->kernel);
 		print_change(&row->total);

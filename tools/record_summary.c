@@ -17,7 +17,9 @@ uint64_t usp_record_cpu_ns(const struct usp_record_options *options,
 {
 	if (!options->session.pid || !options->session.event->is_clock)
 		return 0;
-	return USP_MAX(status->user_ns + status->kernel_ns, 1);
+	// An orphan's time passes to no process of the tree when it ends.
+	uint64_t cpu_ns = USP_MAX(status->user_ns, status->totals.running_weight);
+	return USP_MAX(cpu_ns, 1);
 }
 
 static void append_counts(struct usp_buffer *text, const struct usp_totals *totals,
@@ -69,7 +71,7 @@ static void append_share(struct usp_buffer *text, struct usp_amount part, struct
 static void append_hottest(struct usp_buffer *text, const struct usp_profile *profile)
 {
 	USP_CLEANUP(usp_ranking_deinit) struct usp_ranking ranking;
-	usp_ranking_init(&ranking, profile, &(struct usp_rank_options){ .kernel_in_self = true });
+	usp_ranking_init(&ranking, profile, &(struct usp_rank_options){ 0 });
 	for (size_t i = 0; i < USP_MIN(ranking.rows.count, HOTTEST_COUNT); i++) {
 		const struct usp_rank_row *row = &ranking.rows.items[i];
 		if (row->self.weight <= 0)

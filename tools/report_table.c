@@ -18,13 +18,11 @@ struct view {
 };
 
 static void view_init(struct view *view, const struct usp_report_table *table,
-		      const struct usp_profile *profile, bool kernel_in_self)
+		      const struct usp_profile *profile)
 {
 	size_t column;
-	struct usp_rank_options options = table->rank;
-	options.kernel_in_self = kernel_in_self;
 	*view = (struct view){ .table = table, .profile = profile };
-	usp_ranking_init(&view->ranking, profile, &options);
+	usp_ranking_init(&view->ranking, profile, &table->rank);
 	if (table->group_keys.count)
 		usp_grouping_init(&view->grouping, profile, table->group_keys.items,
 				  table->group_keys.count);
@@ -146,7 +144,7 @@ static void print_uneven(struct view *view)
 void usp_report_print_text(const struct usp_report_table *table, const struct usp_profile *profile)
 {
 	USP_CLEANUP(view_deinit) struct view view;
-	view_init(&view, table, profile, true);
+	view_init(&view, table, profile);
 	print_summary(&view);
 	if (!usp_profile_sample_count(profile))
 		return;
@@ -225,7 +223,7 @@ static void print_json_group(struct view *view, const struct usp_group *group)
 void usp_report_print_json(const struct usp_report_table *table, const struct usp_profile *profile)
 {
 	USP_CLEANUP(view_deinit) struct view view;
-	view_init(&view, table, profile, false);
+	view_init(&view, table, profile);
 	printf("{\"profiles\": %zu, ", table->profile_count);
 	usp_print_json_type(profile);
 	print_json_amount(&view, "total", "samples", view.all);

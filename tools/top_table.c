@@ -60,8 +60,7 @@ void usp_top_table_add(struct usp_top_table *table, const struct usp_profile *pr
 		row->total *= FADE;
 	}
 	struct usp_ranking ranking;
-	usp_ranking_init(&ranking, profile,
-			 &(struct usp_rank_options){ .by_line = by_line, .kernel_in_self = true });
+	usp_ranking_init(&ranking, profile, &(struct usp_rank_options){ .by_line = by_line });
 	usp_vector_each (row, &ranking.rows)
 		*usp_vector_add(&table->rows) =
 			(struct usp_top_row){ usp_strdup(row->label), row->language,

@@ -15,8 +15,8 @@ struct usp_diff_row {
 	const char *file;
 	enum usp_language language;
 	struct usp_change self, total;
-	struct usp_change kernel, own; // Time in [kernel] on its behalf, and self with that.
-	struct usp_change net_kernel, net_own, net_total; // Beyond the diff's `drift`.
+	struct usp_change kernel; // The part of `self` that is in [kernel].
+	struct usp_change net_self, net_kernel, net_total; // Beyond the diff's `drift`.
 	double share_sigmas; // Of the change in its total's share.
 	bool is_trunk; // Like main, it only calls and is in nearly every stack, so it says nothing.
 };
@@ -57,7 +57,7 @@ struct usp_regression {
 };
 
 // Whether anything grew significantly, and by more than `percent` of all of BEFORE. The result is
-// the most telling such change: the largest in `own`, else the whole, else the largest in total.
+// the most telling such change: the largest in self, else the whole, else the largest in total.
 // With `net`, it looks at the changes beyond the drift.
 bool usp_diff_find_regression(const struct usp_diff *diff, double percent, bool net,
 			      struct usp_regression *ret);

@@ -22,8 +22,7 @@ struct usp_filter {
 	// A sample stays if a frame matches any of `focus`, and none matches any of `ignore`.
 	USP_VECTOR(struct usp_name_pattern) focus, ignore;
 	// One bit for each language whose frames stay, or 0 for all. A sample without any becomes
-	// [native code]. The marker [kernel] is of the kernel's language; other markers always
-	// stay.
+	// [native code]. Markers always stay.
 	unsigned languages;
 	const char *sample_type; // The only one to keep, or NULL.
 	// The keys of the labels to drop, or, with `keeps_listed`, of the only ones to keep.

@@ -139,8 +139,6 @@ const struct usp_function *usp_profile_leaf(const struct usp_profile *profile,
 					    const struct usp_profile_sample *sample);
 bool usp_function_is_marker(const struct usp_profile *profile, const struct usp_function *function,
 			    const char *marker);
-// One of the kernel's functions, or the marker that stands for them.
-bool usp_function_is_kernel(const struct usp_profile *profile, const struct usp_function *function);
 // `marker` is USP_TRUNCATED or USP_UNVERIFIED.
 bool usp_profile_has_marker(const struct usp_profile *profile,
 			    const struct usp_profile_sample *sample, const char *marker);

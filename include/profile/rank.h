@@ -14,7 +14,7 @@ struct usp_rank_row {
 	const char *name, *file; // The file may be "".
 	uint32_t line; // 0 in a ranking of functions.
 	enum usp_language language;
-	struct usp_amount self; // As the leaf.
+	struct usp_amount self; // As the leaf, and its `kernel`.
 	struct usp_amount total; // Anywhere in the stack, once for each sample.
 	// Time in [kernel] on its behalf: it is the innermost interpreted function of the stack, or
 	// else the innermost native one outside the system's libraries. The row of [kernel] has
@@ -25,8 +25,6 @@ struct usp_rank_row {
 struct usp_rank_options {
 	bool by_line;
 	bool sort_by_total; // Or else by self.
-	bool kernel_in_self; // A function's `self` includes its `kernel`, and [kernel]'s is the
-			     // rest.
 };
 
 // It borrows the profile, which must not change meanwhile.

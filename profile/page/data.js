@@ -28,8 +28,11 @@ export const languageById = id => languages.find(language => language.id === id)
 export const frames = [];
 export const sites = [];
 
-export function addFrame(name, file, module, language) {
-  const frame = { id: frames.length, name, file, module, language, site: sites.length };
+// A frame's claim to the time in [kernel] below it, from kernel_claim.h. Higher is stronger.
+export const CLAIM = { rootMarker: 0, none: 1, kernelMarker: 2, system: 3 };
+
+export function addFrame(name, file, module, language, claim = CLAIM.none) {
+  const frame = { id: frames.length, name, file, module, language, claim, site: sites.length };
   frames.push(frame);
   sites.push({ frame, line: 0 });
   return frame;
@@ -37,8 +40,8 @@ export function addFrame(name, file, module, language) {
 
 // Node 0 is the root, and a node comes after its parent.
 function readNodes() {
-  for (const [name, file, module, language] of stored.frames) {
-    addFrame(name, file, module, languages[language]);
+  for (const [name, file, module, language, claim] of stored.frames) {
+    addFrame(name, file, module, languages[language], claim);
   }
   const pairs = unpack(stored.sites, Uint32Array);
   const siteIds = [];

@@ -14,10 +14,11 @@ function changeFigures({ value, other }) {
 function figuresOf(item, tree) {
   if (isDiff) return changeFigures(item);
   const part = value => `${formatAmount(value)} (${formatShare(value, tree.value[0])})`;
-  const { countMetric, metric } = sides[0], { selfValue } = item;
+  const { countMetric, metric } = sides[0], { selfValue, kernelValue } = item;
   const count = countMetric >= 0 && countMetric !== metric
     ? `, ${plural(item.other, "sample")}` : "";
-  return [`Total ${part(item.value)}${count}`, ...selfValue ? [`Self ${part(selfValue)}`] : []];
+  return [`Total ${part(item.value)}${count}`, selfValue && `Self ${part(selfValue)}`,
+    kernelValue && `In the kernel ${part(kernelValue)}`].filter(Boolean);
 }
 
 export function describe(site, item, tree) {

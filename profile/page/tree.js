@@ -1,12 +1,13 @@
 // The call tree of the chosen samples. It may have millions of nodes, so it is typed arrays.
-import { FIRST_VALUE, addFrame, frames, isDiff, languageById } from "./data.js";
+import { CLAIM, FIRST_VALUE, addFrame, frames, isDiff, languageById } from "./data.js";
 import { nodes, sides, sites } from "./data.js";
 
 const HIDDEN = -1;
 const ROOT_FRAME = addFrame("all", "", "", languageById("process"));
 // Stands for a stack of which nothing is left once native frames are hidden.
-const NATIVE_FRAME = addFrame("[native code]", "", "", languageById("native"));
+const NATIVE_FRAME = addFrame("[native code]", "", "", languageById("native"), CLAIM.system);
 
+const isKernelMarker = frame => frame.claim === CLAIM.kernelMarker;
 const isFunction = frame => frame.language.id !== "process" && frame.language.id !== "marker";
 
 // Whether a stack that ends here has nothing to show for its time. An unverified sample has lost
@@ -111,16 +112,29 @@ class CallTree {
     return found;
   }
 
-  // Self and total weights by frame. A recursive function counts once in a stack.
+  // The frame on whose behalf the kernel worked, for a node of [kernel].
+  kernelClient(node) {
+    let best = this.frameOf(node);
+    for (; node && this.frameOf(node).claim !== CLAIM.rootMarker; node = this.parent[node]) {
+      if (this.frameOf(node).claim > best.claim) best = this.frameOf(node);
+    }
+    return best;
+  }
+
+  // Self and total weights by frame. A recursive function counts once in a stack, and a
+  // function's self includes the time in [kernel] on its behalf.
   functions() {
     const frameIds = Int32Array.from(sites, site => site.frame.id);
     const open = new Int32Array(frames.length);
-    const [value, other, selfValue, selfOther] = [0, 1, 2, 3].map(
+    const [value, other, selfValue, selfOther, kernelValue] = [0, 1, 2, 3, 4].map(
       () => new Float64Array(frames.length));
     this.walk(node => {
       const id = frameIds[this.site[node]];
-      selfValue[id] += this.selfValue[node];
-      selfOther[id] += this.selfOther[node];
+      const inKernel = isKernelMarker(frames[id]);
+      const owner = inKernel ? this.kernelClient(node).id : id;
+      selfValue[owner] += this.selfValue[node];
+      selfOther[owner] += this.selfOther[node];
+      if (inKernel) kernelValue[owner] += this.selfValue[node];
       if (!open[id]++) {
         value[id] += this.value[node];
         other[id] += this.other[node];
@@ -131,6 +145,7 @@ class CallTree {
       .map(frame => ({
         frame, value: value[frame.id], other: other[frame.id],
         selfValue: selfValue[frame.id], selfOther: selfOther[frame.id],
+        kernelValue: kernelValue[frame.id],
       }));
   }
 }
@@ -141,7 +156,8 @@ class StackCopier {
     this.tree = tree;
     this.foldRecursion = foldRecursion;
     this.shownSites = Int32Array.from(sites, ({ frame }, site) => {
-      if (hideNative && ["native", "kernel"].includes(frame.language.id)) return HIDDEN;
+      const isNative = ["native", "kernel"].includes(frame.language.id) && !isKernelMarker(frame);
+      if (hideNative && isNative) return HIDDEN;
       return byLine ? site : frame.site;
     });
     this.copies = new Int32Array(nodes.count);
@@ -149,7 +165,14 @@ class StackCopier {
     this.path = [];
   }
 
+  // [kernel] is added last, so that [native code] can stand above it.
   copy(leaf, root) {
+    const site = nodes.site[leaf];
+    if (!leaf || !isKernelMarker(sites[site].frame)) return this.copyUserStack(leaf, root);
+    return this.tree.child(this.copyUserStack(nodes.parent[leaf], root), site);
+  }
+
+  copyUserStack(leaf, root) {
     const { tree, path, copies, copiedUnder, shownSites } = this;
     let source = leaf;
     for (; source && copiedUnder[source] !== root; source = nodes.parent[source]) path.push(source);

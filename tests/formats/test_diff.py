@@ -142,7 +142,7 @@ SELF BEFORE      AFTER     SELF         KERNEL          TOTAL        LANGUAGE  F
        2000       3000   +10.0%         +10.0%         +10.0%        python    load (x.py)
 """ in diff(box, *pair).stdout
     found = changes(box, *pair)
-    assert (found["load (x.py)"]["percent"], found["[kernel]"]["percent"]) == (0, 10)
+    assert (found["load (x.py)"]["percent"], found["[kernel]"]["percent"]) == (10, 0)
 
 
 def test_a_culprit_that_only_calls_comes_before_its_callers(box):

@@ -16,6 +16,15 @@ JOB = {
     "job;[unverified];[truncated];[kernel]": 6,
     "job;[unsampled]": 10,
 }
+IN_PYTHON = {
+    "load (job.py:7);[kernel]": 40,
+    "load (job.py:7)": 5,
+    "count (job.py:3)": 20,
+    "[native code]": 12,
+    "[native code];[kernel]": 3,
+    "[truncated];[native code];[kernel]": 4,
+    "[unverified];[truncated];[kernel]": 6,
+}
 RAN_ON = "the thread ran on before it was read"
 NO_TICK = "threads ran between the ticks"
 HEADER = f"""unspool format=1 lost=2 truncated=0 unverified=100 samples=1000 kernel=300 \
@@ -68,12 +77,7 @@ def summary(box, *arguments):
 
 @pytest.mark.sanitize
 @pytest.mark.parametrize("languages, expected", [
-    ("python", {"load (job.py:7)": 45, "count (job.py:3)": 20, "[native code]": 15,
-                "[truncated];[native code]": 4, "[unverified];[truncated]": 6}),
-    ("python,kernel", {"load (job.py:7);[kernel]": 40, "load (job.py:7)": 5, "count (job.py:3)": 20,
-                       "[native code]": 12, "[native code];[kernel]": 3,
-                       "[truncated];[native code];[kernel]": 4,
-                       "[unverified];[truncated];[kernel]": 6}),
+    ("python", IN_PYTHON), ("python,kernel", IN_PYTHON),
     ("kernel", {"[kernel]": 43, "[native code]": 37, "[truncated];[kernel]": 4,
                 "[unverified];[truncated];[kernel]": 6}),
 ])
@@ -87,8 +91,16 @@ def test_a_language_keeps_every_sample(box, languages, expected):
 
 def test_rows_under_a_language(box):
     rows = table(box, write(box, JOB), "--language", "python")["functions"]
-    assert {row["name"]: row["self"] for row in rows} == {
-        "load": 45, "count": 20, "[native code]": 19, "[unsampled]": 10, "[unverified]": 6}
+    assert {row["name"]: (row["self"], row["kernel"]) for row in rows} == {
+        "load": (45, 40), "count": (20, 0), "[native code]": (19, 7), "[unsampled]": (10, 0),
+        "[kernel]": (6, 6)}
+
+
+def test_the_kernel_s_own_frames_are_hidden_like_any_other_language(box):
+    name = write(box, {"job;load (job.py:7);read;vfs_read_[k]": 2, "job;read;vfs_read_[k]": 1})
+    assert folded(box, name, "--language", "python") == {"load (job.py:7)": 2, "[native code]": 1}
+    assert folded(box, name, "--language", "kernel") == {"vfs_read_[k]": 3}
+    assert "in the kernel 100.0%" in summary(box, name, "--language", "python")
 
 
 @pytest.mark.parametrize("flags, samples", [
@@ -109,7 +121,7 @@ def test_a_group_stands_above_a_leaf_marker(box):
     assert folded(box, "x", "--group-by", "rank") == {
         "rank=0;[unsampled]": 1, "[truncated];rank=0;[kernel]": 2, "rank=0;main": 4}
     assert folded(box, "x", "--group-by", "rank", "--language", "python") == {
-        "rank=0;[unsampled]": 1, "[truncated];rank=0;[native code]": 2, "rank=0;[native code]": 4}
+        "rank=0;[unsampled]": 1, "[truncated];rank=0;[kernel]": 2, "rank=0;[native code]": 4}
 
 
 def test_a_step_in_native_threads_keeps_its_share(box):
@@ -140,7 +152,8 @@ profiles 1, samples 100, whole 88.8%, verified 93.3%, lost 0
 """
     rows = {row["name"]: (row["self"], row["kernel"], row["total"])
             for row in table(box, "job.folded")["functions"]}
-    assert (rows["[kernel]"], rows["load"], rows["read"]) == ((53, 10, 53), (5, 40, 45), (0, 0, 40))
+    assert [rows["[kernel]"], rows["load"], rows["read"]] == [
+        (10, 10, 53), (45, 40, 45), (0, 0, 40)]
 
 
 @pytest.mark.parametrize("stack, client", [

@@ -29,10 +29,10 @@ def test_paranoid_1_gives_kernel_frames(box, sysctl):
     stacks.require(lambda stack: stack.whole and in_kernel(stack), 0.3)
 
 
-def test_paranoid_2_reports_the_kernel_time_that_it_misses(box):
+def test_paranoid_2_gives_kernel_time_without_kernel_frames(box):
     recording = record_system_calls(box)
     recording.stacks.require(lambda stack: not in_kernel(stack), 1, samples=10)
-    assert recording.seconds("kernel time unseen") > 0.1
+    assert recording.seconds("in the kernel") > 0.1
 
 
 def test_paranoid_3_falls_back_to_ptrace(box, sysctl):

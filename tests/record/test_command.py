@@ -72,16 +72,17 @@ def test_default_outputs(box, busy):
     assert live.read_back(box, "unspool.pb.gz").under("work")
 
 
-def test_kernel_time_is_reported_as_unseen(box, busy):
+def test_the_summary_gives_the_time_in_the_kernel(box, busy):
     recording = box.record(busy, "faults", 0.4)
-    assert recording.seconds("kernel time unseen") > 0.1
+    assert recording.seconds("in the kernel") > 0.1
     assert recording.seconds("CPU time") == pytest.approx(0.4, abs=0.1)
 
 
-def test_processes_shorter_than_a_period_call_for_a_higher_rate(box, busy):
+def test_processes_shorter_than_a_period_keep_their_time(box, busy):
     recording = box.record("sh", "-c", f"for i in $(seq 12); do {busy} burn 0.05; done",
                            flags=["-F", 10])
-    assert "try a higher -F" in recording.stderr
+    found = recording.seconds("sampled") + recording.seconds("unsampled")
+    assert found == pytest.approx(recording.seconds("CPU time"), abs=0.31)
 
 
 def test_after_the_duration_the_command_is_waited_for(box, busy):

@@ -155,10 +155,19 @@ def test_time_in_the_kernel_and_time_without_samples(box, open_page):
     assert red > blue + 20
     for name in "[kernel]", "[unsampled]", "[native code]":
         assert name in page.text("#keys")
+
+    def own_shares():
+        return {name: own for name, (own, _) in page.table().items() if own != "0.0%"}
+
+    shares = {"load": "50.0%", "[kernel]": "20.0%", "[unsampled]": "10.0%"}
+    assert own_shares() == {**shares, "work": "20.0%"}
+    page.driver.execute_script("document.getElementById('rows').rows[0].focus()")
+    assert "Self 500 ms (50.0%)   In the kernel 400 ms (40.0%)" in page.text("#status")
     page.find("#hide-native").click()
-    assert {name: own for name, (own, _) in page.table().items() if own != "0.0%"} == {
-        "load": "50.0%", "[native code]": "20.0%", "[truncated]": "20.0%", "[unsampled]": "10.0%"}
-    assert ("[unverified]", 20) in page.rows()[-2]
+    assert own_shares() == {**shares, "[native code]": "20.0%"}
+    assert sorted(page.rows()[-3]) == [
+        ("[native code]", 20), ("[unsampled]", 10), ("[unverified]", 20), ("load (a.py)", 50)]
+    assert sorted(page.rows()[-2]) == [("[kernel]", 20), ("[kernel]", 40), ("[truncated]", 20)]
 
 
 def test_lines_and_recursion(page):

@@ -1,4 +1,6 @@
-#include "system_code.h"
+#include "kernel_claim.h"
+
+#include "frame.h"
 
 static bool starts_with_any(const char *text, const char *const *starts)
 {
@@ -44,7 +46,8 @@ static bool is_libc_name(const char *name)
 	       strstr(names, word);
 }
 
-bool usp_is_system_name(const char *name)
+// For folded stacks, static programs and inlined wrappers, where no mapping tells.
+static bool is_system_name(const char *name)
 {
 	// glibc's inner functions, and then the standard libraries of C++, Rust and Go.
 	static const char *const starts[] = {
@@ -57,4 +60,22 @@ bool usp_is_system_name(const char *name)
 	return (usp_starts_with(name, "__") && !strstr(name, "_MOD_")) ||
 	       starts_with_any(name, starts) || is_library_name(name) ||
 	       usp_ends_with(name, "@plt") || is_libc_name(name);
+}
+
+enum usp_kernel_claim usp_kernel_claim_of(const struct usp_profile *profile,
+					  const struct usp_location *location, struct usp_line line)
+{
+	const struct usp_function *function = usp_profile_function(profile, line.function);
+	const char *name = usp_profile_string(profile, function->name);
+	if (usp_language_is_interpreted(function->language))
+		return function->file ? USP_CLAIM_INTERPRETED : USP_CLAIM_BUILT_IN;
+	if (usp_function_is_marker(profile, function, USP_KERNEL))
+		return USP_CLAIM_KERNEL_MARKER;
+	if (function->language == USP_LANGUAGE_MARKER)
+		return usp_is_marker_name(name) ? USP_CLAIM_ROOT_MARKER : USP_CLAIM_NONE;
+	if (function->language == USP_LANGUAGE_KERNEL || strcmp(name, USP_UNKNOWN) == 0)
+		return USP_CLAIM_NONE;
+	bool is_system = function->in_system_library || usp_is_system_library(profile, location) ||
+			 is_system_name(name);
+	return is_system ? USP_CLAIM_SYSTEM : USP_CLAIM_NATIVE;
 }
