@@ -61,7 +61,8 @@ def test_dump_into_a_closed_pipe(box, busy):
 
 def table_of(rows):
     """The lines of `top` from the table's heading on."""
-    return list(itertools.dropwhile(lambda row: " total" not in row, filter(None, rows)))
+    rows = filter(None, rows)
+    return list(itertools.dropwhile(lambda row: not row.startswith("  self"), rows))
 
 
 @pytest.mark.sanitize
