@@ -75,6 +75,7 @@ def test_default_outputs(box, busy):
 def test_the_summary_gives_the_time_in_the_kernel(box, busy):
     recording = box.record(busy, "faults", 0.4)
     assert recording.seconds("in the kernel") > 0.1
+    assert "self  kernel   total  hottest functions" in recording.stderr
     assert recording.seconds("CPU time") == pytest.approx(0.4, abs=0.1)
 
 

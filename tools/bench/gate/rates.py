@@ -1,7 +1,7 @@
 """Usage: python3 tools/bench/gate/rates.py UNSPOOL FOLDER ROUNDS
 
 Records each build of two programs ROUNDS more times into FOLDER. With 0 rounds, prints how often
-`diff --fail-above 5` trips over all that the folder holds: the table of docs/diff.md.
+`diff --fail-above 5` is wrong over all that the folder holds: the table of docs/diff.md.
 """
 import itertools
 import json
@@ -63,8 +63,8 @@ def trips(unspool: str, pair: Pair, flags: list[str]) -> bool:
     return done.returncode == REGRESSION
 
 
-def rate(unspool: str, pairs: list[Pair], *flags: str) -> str:
-    return f"{statistics.mean(trips(unspool, pair, list(flags)) for pair in pairs):.0%}"
+def error_rate(unspool: str, pairs: list[Pair], regressed: bool, flags: list[str]) -> str:
+    return f"{statistics.mean(trips(unspool, pair, flags) != regressed for pair in pairs):.0%}"
 
 
 def seconds(unspool: str, run: Path) -> float:
@@ -80,7 +80,9 @@ def print_rates(unspool: str, folder: Path) -> None:
         cells = [f"{program}, {min(times):.2f} to {max(times):.2f} s" if size == 1 else "", size]
         for build in BUILDS:
             pairs = pairs_of(before, runs_of(folder, program, build), size)
-            cells.append(f"{rate(unspool, pairs)} ({rate(unspool, pairs, '--drift', '0')})")
+            default, strict = (error_rate(unspool, pairs, build != "unchanged", flags)
+                               for flags in ([], ["--drift", "0"]))
+            cells.append(f"{default} ({strict})")
         print(f"| {' | '.join(map(str, cells))} |", flush=True)
 
 
