@@ -6,6 +6,7 @@ from collections import Counter
 
 import pytest
 
+from harness import PYTHON
 from harness.formats import MILLISECOND, Pprof
 
 REGRESSION = 3
@@ -111,7 +112,8 @@ SPREAD = {f"job;main;step;f{number}": 50 for number in range(100)}
     (readers(3000, 3000, 4000), readers(3450, 3400, 3150), "5", "regression: time in the kernel"),
     (readers(3000, 3000, 4000), readers(3450, 3400, 3150), "5", "grew most for a, by 4.5%"),
     ({"j;a": 5000, "j;a;read;[kernel]": 3000, "j;b;write;[kernel]": 2000},
-     {"j;a": 4000, "j;a;read;[kernel]": 4000, "j;b;write;[kernel]": 1000}, "5", "most for a, by 10"),
+     {"j;a": 4000, "j;a;read;[kernel]": 4000, "j;b;write;[kernel]": 1000}, "5",
+     "most for a, by 10"),
     ({"j;a": 8000, "j;[unsampled]": 2000}, {"j;a": 10000}, "5", None),
     ({"j;a": 10000}, {"j;a": 8000, "j;[unsampled]": 2000}, "5", None),
     ({"j;a": 10000}, {"j;a": 10000, "j;[unsampled]": 2000}, "5", "the whole"),
@@ -143,6 +145,16 @@ SELF BEFORE      AFTER     SELF         KERNEL          TOTAL        LANGUAGE  F
 """ in diff(box, *pair).stdout
     found = changes(box, *pair)
     assert (found["load (x.py)"]["percent"], found["[kernel]"]["percent"]) == (10, 0)
+
+
+def test_the_gate_names_the_function_whose_system_calls_grew(box):
+    job = box.copy("formats/workloads/entropy.py")
+    for name, seconds in ("before.pb.gz", 0.3), ("after.pb.gz", 0.9):
+        box.record(PYTHON, job, seconds, flags=("-o", name))
+    said = diff(box, "before.pb.gz", "after.pb.gz", "--fail-above", 5, "--drift", 0,
+                status=REGRESSION).stderr
+    assert "regression: read_random (entropy.py) itself grew" in said
+    assert "its time in the kernel grew" in said
 
 
 def test_a_culprit_that_only_calls_comes_before_its_callers(box):
