@@ -80,9 +80,9 @@ def print_rates(unspool: str, folder: Path) -> None:
         cells = [f"{program}, {min(times):.2f} to {max(times):.2f} s" if size == 1 else "", size]
         for build in BUILDS:
             pairs = pairs_of(before, runs_of(folder, program, build), size)
-            default, strict = (error_rate(unspool, pairs, build != "unchanged", flags)
-                               for flags in ([], ["--drift", "0"]))
-            cells.append(f"{default} ({strict})")
+            regressed = build != "unchanged"
+            strict = error_rate(unspool, pairs, regressed, ["--drift", "0"])
+            cells.append(f"{error_rate(unspool, pairs, regressed, [])} ({strict})")
         print(f"| {' | '.join(map(str, cells))} |", flush=True)
 
 
