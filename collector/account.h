@@ -1,29 +1,54 @@
-// One thread's time off the CPU, for --wall. Time is owed until a stack is known for it, and is
-// then paid in whole periods. A wait is read only if a tick of the sampler falls in it, so the
-// stacks that get paid are a fair sample of all.
+// One thread's time off the CPU, for --wall. Time is owed to the stack that it was spent in, or
+// lies in a stratum until the reads tell which that was. Each stack is paid in whole periods.
+// It belongs to the tracker's thread.
 #pragma once
 
 #include "source.h"
+#include "strata.h"
 
-struct usp_account {
-	pid_t pid, tid;
-	int64_t waiting_ns, runnable_ns; // Owed.
-	struct usp_sample *wait; // The last wait that was read, or NULL.
-	bool is_read; // That is the wait that goes on.
-	bool wants_stop; // Its stack will come with a stop that has been asked for.
+// The samples that are kept count against the bound on the queues. Above this, few are.
+enum { USP_SCARCE_BYTES = 16 << 20 };
+
+struct usp_debt {
+	uint64_t key;
+	struct usp_sample *sample;
+	int64_t owed_ns;
 };
 
-// Submits what is still owed, and releases the account.
-void usp_account_close(struct usp_account *account, const struct usp_source_context *context);
-// Takes over `sample`, which may be NULL.
-void usp_account_set_wait(struct usp_account *account, struct usp_sample *sample);
-// Reads the thread's wait, if it is still in one.
-void usp_account_read_wait(struct usp_account *account, struct usp_inspector *inspector);
-// Pays for a wait that lasted until `end_ns`. Without `was_read`, the time stays owed for a while.
-void usp_account_pay_wait(struct usp_account *account, const struct usp_source_context *context,
-			  bool was_read, uint64_t end_ns);
-void usp_account_add_runnable(struct usp_account *account, const struct usp_source_context *context,
+struct usp_account {
+	const struct usp_source_context *context;
+	pid_t pid, tid;
+	struct usp_stratum strata[USP_STRATUM_COUNT];
+	USP_VECTOR(struct usp_debt) debts;
+	int64_t rounding_ns; // What the debts that were closed have left over.
+
+	struct usp_sample *wait; // The last wait that was read, or NULL.
+	uint64_t wait_key;
+	bool wants_stop; // A better stack for it will come with a stop that has been asked for.
+	uint64_t next_stop_ns;
+};
+
+void usp_account_init(struct usp_account *account, const struct usp_source_context *context,
+		      pid_t pid, pid_t tid);
+// Submits what is still owed first.
+void usp_account_deinit(struct usp_account *account);
+
+// Reads the thread's wait into `wait`. False if it is in none, or left it during the read.
+bool usp_account_read_wait(struct usp_account *account, struct usp_inspector *inspector);
+// Tells of the stop that `wants_stop` awaits. The sample may be NULL, and stays the caller's.
+void usp_account_take_stop(struct usp_account *account, const struct usp_sample *sample);
+
+// The key by which the stack of an inspector's sample is known in the strata.
+uint64_t usp_account_key(const struct usp_sample *sample, enum usp_activity activity);
+// Owes time up to `end_ns`, which may be none, to the stack of a sample that stays the caller's.
+// That is also due before its key goes into a stratum. With NULL, the time has no stack.
+void usp_account_owe(struct usp_account *account, const struct usp_sample *sample,
+		     enum usp_activity activity, int64_t span_ns, uint64_t end_ns);
+// Pays for time up to `end_ns` in which the thread waited for a CPU, where the sample shows it
+// running. The sample stays the caller's, and may be NULL.
+void usp_account_pay_runnable(struct usp_account *account, const struct usp_sample *running,
 			      int64_t span_ns, uint64_t end_ns);
-// A preempted thread shows no stack, but it stands where it runs: a running sample pays for it.
-void usp_account_pay_runnable(struct usp_account *account, const struct usp_source_context *context,
-			      const struct usp_sample *running);
+// Shares out the strata that are due.
+void usp_account_settle(struct usp_account *account, uint64_t now_ns);
+// Shares out all of them, and submits all that is owed.
+void usp_account_flush(struct usp_account *account, uint64_t now_ns);

@@ -16,7 +16,6 @@ enum { SAMPLES_PER_TICK = 128 };
 // The sooner a sample is taken again, the likelier it is that its thread is still at the same work.
 #define RETAKE_TICK_NS (2 * USP_MS)
 #define PURSUIT_TICK_NS (200 * USP_US)
-#define MIN_WALL_TICK_NS (500 * USP_US)
 #define CPU_CHECK_PERIOD_NS (2 * USP_SECOND)
 #define CLOCK_PERIOD_NS (200 * USP_MS)
 enum { CLOCKS_PER_PERIOD = 128 };
@@ -145,20 +144,23 @@ static uint64_t step(struct usp_source *source)
 	bool is_urgent = any_reader_is_urgent(perf);
 	if (is_urgent)
 		perf->next_batch_ns = now_ns;
-	if (is_due || is_urgent)
+	bool waits_are_due = perf->wall && now_ns >= usp_waits_next_tick(&perf->waits);
+	if (is_due || is_urgent || waits_are_due)
 		pass_on(perf, now_ns);
+	if (waits_are_due)
+		usp_waits_tick(&perf->waits, now_ns);
+	uint64_t waits_ns = perf->wall ? usp_waits_next_tick(&perf->waits) : UINT64_MAX;
 	if (!is_due)
-		return perf->next_tick_ns;
+		return USP_MIN(perf->next_tick_ns, waits_ns);
 	if (now_ns >= perf->next_cpu_check_ns)
 		check_cpus(perf, now_ns);
 	if (perf->has_ledger && now_ns >= perf->next_clocks_ns) {
 		usp_ledger_read_clocks(&perf->ledger, CLOCKS_PER_PERIOD, &perf->order.pending);
 		perf->next_clocks_ns = now_ns + CLOCK_PERIOD_NS;
 	}
-	usp_waits_read(&perf->waits);
 	bool pursuing = usp_retakes_pursue(&perf->retakes);
 	perf->next_tick_ns = now_ns + (pursuing ? PURSUIT_TICK_NS : perf->tick_ns);
-	return perf->next_tick_ns;
+	return USP_MIN(perf->next_tick_ns, waits_ns);
 }
 
 static void catch_up(struct usp_source *source)
@@ -261,8 +263,6 @@ static uint64_t choose_tick(const struct perf_source *perf)
 	uint64_t tick_ns = USP_MIN(USP_MAX(SAMPLES_PER_TICK * period_ns, MIN_TICK_NS), MAX_TICK_NS);
 	if (perf->strict)
 		tick_ns = USP_MIN(tick_ns, USP_MAX(period_ns, RETAKE_TICK_NS));
-	if (perf->wall)
-		tick_ns = USP_MIN(tick_ns, USP_MAX(period_ns, MIN_WALL_TICK_NS));
 	return tick_ns;
 }
 
@@ -321,7 +321,7 @@ struct usp_error *usp_perf_source_create(const struct usp_source_context *contex
 	perf->has_ledger = context->options->event->is_clock;
 	perf->ledger.context = context;
 	perf->tick_ns = choose_tick(perf);
-	perf->waits = (struct usp_waits){ .context = context, .inspector = &perf->inspector };
+	usp_waits_init(&perf->waits, context, &perf->inspector);
 	perf->retakes = (struct usp_retakes){ .context = context, .inspector = &perf->inspector };
 	struct usp_error *error = usp_source_inspector_init(context, &perf->inspector);
 	if (!error)

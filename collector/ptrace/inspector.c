@@ -1,6 +1,7 @@
 #include "inspector.h"
 
 #include "base/clock.h"
+#include "base/hash.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -8,7 +9,7 @@
 #define SLOW_MAPS_NS (300 * USP_US)
 // How long a reading that was made just before a stop still serves for it.
 #define FRESH_MAPS_NS (2 * USP_MS)
-enum { MAPS_REST_FACTOR = 4 };
+enum { MAPS_REST_FACTOR = 4, MAX_FRAME_POINTERS = 16384 };
 
 struct map_reading {
 	uint64_t faults, end_ns, cost_ns;
@@ -26,6 +27,7 @@ struct usp_error *usp_inspector_init(struct usp_inspector *inspector,
 	*inspector = (struct usp_inspector){
 		.tracker = tracker, .capturer = usp_capturer_create(settings, tracker, wake_fd)
 	};
+	usp_task_files_init(&inspector->files);
 	return usp_tracer_init(&inspector->tracer, child);
 }
 
@@ -34,6 +36,9 @@ void usp_inspector_deinit(struct usp_inspector *inspector)
 	usp_tracer_deinit(&inspector->tracer);
 	usp_second_opinion_deinit(&inspector->opinion);
 	usp_capturer_destroy(inspector->capturer);
+	usp_task_files_deinit(&inspector->files);
+	usp_map_deinit(&inspector->frame_pointers);
+	usp_map_deinit(&inspector->wanted_frames);
 	usp_map_each (entry, &inspector->woken)
 		free(entry->pointer);
 	usp_map_deinit(&inspector->woken);
@@ -51,6 +56,7 @@ static void forget_registers(struct usp_inspector *inspector, pid_t tid)
 void usp_inspector_forget(struct usp_inspector *inspector, pid_t tid)
 {
 	forget_registers(inspector, tid);
+	usp_map_remove(&inspector->wanted_frames, tid);
 	free(usp_map_pointer(&inspector->map_readings, tid));
 	usp_map_remove(&inspector->map_readings, tid);
 }
@@ -91,23 +97,28 @@ static struct usp_sample *capture(struct usp_inspector *inspector, struct usp_sa
 	usp_capture_still(inspector->capturer, &draft, last_resort);
 	if (!draft.capture_plan)
 		return NULL;
+	// Nothing will unwind it again, and a waiting stack may be kept for long.
+	if (draft.walk.count && draft.walk.stop == USP_STOP_ROOT)
+		draft.slice.end = draft.slice.next;
 	struct usp_sample *sample = usp_sample_create(&draft);
 	usp_tracker_attribute_now(inspector->tracker, sample);
 	return sample;
 }
 
 // The file has "running", or the call's number, its arguments if it is not -1, then sp and pc.
-static bool read_blocked_regs(pid_t pid, pid_t tid, struct usp_regs *ret)
+static bool read_blocked_regs(struct usp_inspector *inspector, pid_t pid, pid_t tid,
+			      struct usp_regs *ret)
 {
-	USP_CLEANUP(usp_buffer_deinit) struct usp_buffer text = { 0 };
-	if (!usp_proc_read(&text, "/proc/%d/task/%d/syscall", pid, tid)) {
+	char text[USP_TASK_TEXT_SIZE];
+	errno = 0;
+	if (!usp_task_files_read(&inspector->files, pid, tid, USP_TASK_SYSCALL, text)) {
 		if (errno == EPERM || errno == EACCES)
 			usp_notice("not allowed to see where the target's threads wait; "
 				   "'unspool doctor -p PID' tells why");
 		return false;
 	}
 	uint64_t sp = 0, pc = 0;
-	for (char *next = strchr((char *)text.data, ' '); next && *next == ' ';) {
+	for (char *next = strchr(text, ' '); next && *next == ' ';) {
 		sp = pc;
 		pc = strtoull(next, &next, 16);
 		if (!next[0] || !next[1])
@@ -116,6 +127,13 @@ static bool read_blocked_regs(pid_t pid, pid_t tid, struct usp_regs *ret)
 	*ret = (struct usp_regs){ .pc = pc };
 	usp_regs_set(ret, usp_arch_host()->sp_reg, sp);
 	return sp && pc;
+}
+
+bool usp_inspector_is_blocked(struct usp_inspector *inspector, pid_t pid, pid_t tid)
+{
+	struct usp_regs regs;
+	return !usp_tracer_awaits(&inspector->tracer, tid) &&
+	       read_blocked_regs(inspector, pid, tid, &regs);
 }
 
 // A thread that went from our stop straight back to the same wait still has the registers that we
@@ -141,27 +159,75 @@ static bool lacks_registers(const struct usp_sample *sample)
 	       sample->walk.stop == USP_STOP_NO_RULE;
 }
 
+// Tells apart the places where a thread waits, by its first `count` frames. The first one's pc is
+// left out, because a stop shows another on arm64.
+static uint64_t place_of(const struct usp_sample *sample, size_t count)
+{
+	uint64_t hash = usp_hash_mix(sample->tid, (uintptr_t)sample->plan->image);
+	for (size_t i = 0; i < count; i++) {
+		const struct usp_frame *frame = &sample->walk.frames[i];
+		hash = usp_hash_mix(usp_hash_mix(hash, frame->sp), i ? frame->pc : frame->function);
+	}
+	return hash;
+}
+
+// A function that waits through the same calls, at the same depth of the stack, has the same frame
+// pointer as when a stop showed it. So one stop serves all the waits in a place.
+static void learn_frame_pointer(struct usp_inspector *inspector, const struct usp_sample *sample)
+{
+	const struct usp_map_entry *wanted = usp_map_find(&inspector->wanted_frames, sample->tid);
+	uint64_t fp;
+	if (!wanted || wanted->number >= sample->walk.count ||
+	    !usp_regs_get(&sample->regs, sample->arch->fp_reg, &fp))
+		return;
+	if (inspector->frame_pointers.count >= MAX_FRAME_POINTERS)
+		usp_map_deinit(&inspector->frame_pointers);
+	usp_map_put(&inspector->frame_pointers, place_of(sample, wanted->number))->number = fp;
+}
+
+// Takes over a sample that lacks registers, and returns a whole one in its place if it can.
+static struct usp_sample *retry_with_frame_pointer(struct usp_inspector *inspector,
+						   struct usp_sample draft, struct usp_sample *part)
+{
+	const struct usp_map_entry *known =
+		usp_map_find(&inspector->frame_pointers, place_of(part, part->walk.count));
+	if (!known)
+		return part;
+	usp_regs_set(&draft.regs, part->arch->fp_reg, known->number);
+	struct usp_sample *whole = capture(inspector, draft, NULL);
+	bool is_better = whole && !lacks_registers(whole) && whole->walk.stop == USP_STOP_ROOT;
+	usp_sample_destroy(is_better ? part : whole);
+	return is_better ? whole : part;
+}
+
 struct usp_sample *usp_inspect_blocked(struct usp_inspector *inspector, pid_t pid, pid_t tid,
 				       bool *wants_stop_ret)
 {
 	struct usp_sample draft = { .pid = pid, .tid = tid, .activity = USP_ACTIVITY_WAITING };
 	struct usp_proc_times before, after;
 	*wants_stop_ret = false;
-	if (usp_tracer_awaits(&inspector->tracer, tid) || !usp_proc_times(pid, tid, &before) ||
-	    !read_blocked_regs(pid, tid, &draft.regs) || !refresh_mappings(inspector, pid, tid))
+	if (usp_tracer_awaits(&inspector->tracer, tid) ||
+	    !usp_task_files_times(&inspector->files, pid, tid, &before) ||
+	    !read_blocked_regs(inspector, pid, tid, &draft.regs) ||
+	    !refresh_mappings(inspector, pid, tid))
 		return NULL;
 	bool recalled = recall_registers(inspector, tid, before.runs, &draft.regs);
 	struct usp_sample *sample = capture(inspector, draft, NULL);
-	if (!usp_proc_times(pid, tid, &after) || after.runs != before.runs) {
+	if (sample && !recalled && lacks_registers(sample))
+		sample = retry_with_frame_pointer(inspector, draft, sample);
+	if (!usp_task_files_times(&inspector->files, pid, tid, &after) ||
+	    after.runs != before.runs) {
 		usp_sample_destroy(sample);
 		return NULL;
 	}
 	*wants_stop_ret = sample && !recalled && lacks_registers(sample);
+	if (*wants_stop_ret)
+		usp_map_put(&inspector->wanted_frames, tid)->number = sample->walk.count;
 	return sample;
 }
 
-struct usp_sample *usp_inspect_stopped(struct usp_inspector *inspector,
-				       const struct usp_stopped_thread *thread)
+static struct usp_sample *capture_stopped(struct usp_inspector *inspector,
+					  const struct usp_stopped_thread *thread)
 {
 	struct usp_proc_times times;
 	forget_registers(inspector, thread->tid);
@@ -191,6 +257,16 @@ struct usp_sample *usp_inspect_stopped(struct usp_inspector *inspector,
 	if (!refresh_mappings(inspector, thread->pid, thread->tid))
 		return NULL;
 	return capture(inspector, draft, &libunwind);
+}
+
+struct usp_sample *usp_inspect_stopped(struct usp_inspector *inspector,
+				       const struct usp_stopped_thread *thread)
+{
+	struct usp_sample *sample = capture_stopped(inspector, thread);
+	if (sample && thread->in_system_call)
+		learn_frame_pointer(inspector, sample);
+	usp_map_remove(&inspector->wanted_frames, thread->tid);
+	return sample;
 }
 
 bool usp_inspector_interrupt(struct usp_inspector *inspector, pid_t pid, pid_t tid)

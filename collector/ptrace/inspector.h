@@ -5,6 +5,7 @@
 #include "../capture.h"
 #include "base/clock.h"
 #include "second_opinion.h"
+#include "task_files.h"
 #include "tracer.h"
 
 // A thread in an uninterruptible sleep does not stop, and one that waits for a CPU does so late.
@@ -15,11 +16,15 @@ struct usp_inspector {
 	struct usp_capturer *capturer;
 	struct usp_tracer tracer;
 	struct usp_second_opinion opinion;
+	struct usp_task_files files;
 	// With no perf records to tell of new mappings, they are read again whenever the process
 	// has had a page fault, without which no new code can run.
 	bool reads_mappings;
 	struct usp_map map_readings; // By pid.
 	struct usp_map woken; // For each tid, the registers at the stop that we woke it for.
+	// What stops have shown, by the part of a waiting stack that can be unwound without it.
+	struct usp_map frame_pointers;
+	struct usp_map wanted_frames; // For each tid that wants a stop, the frames in that part.
 };
 
 // See usp_capturer_create for `wake_fd`, and struct usp_tracer for `child`.
@@ -38,6 +43,8 @@ struct usp_sample *usp_inspect_blocked(struct usp_inspector *inspector, pid_t pi
 struct usp_sample *usp_inspect_stopped(struct usp_inspector *inspector,
 				       const struct usp_stopped_thread *thread);
 
+// Whether the thread is in a wait now, and may be read there.
+bool usp_inspector_is_blocked(struct usp_inspector *inspector, pid_t pid, pid_t tid);
 // Whether the process's maps are so costly to read that a sample had better wait.
 bool usp_inspector_needs_rest(const struct usp_inspector *inspector, pid_t pid);
 // Asks for a stop. False, with a notice unless the thread is gone, if that is not allowed.

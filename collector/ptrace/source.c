@@ -1,8 +1,8 @@
 // Sampling without perf events. A timer looks at the threads; one that is running is stopped, and
 // its sample stands for the CPU time that it has used since its last.
-#include "../account.h"
 #include "base/clock.h"
 #include "births.h"
+#include "waits.h"
 
 #include <sys/prctl.h>
 
@@ -12,18 +12,25 @@
 // One stack cannot stand for more CPU time than this, or than MAX_PASSED_PERIODS twice.
 #define MAX_WEIGHT_NS (250 * USP_MS)
 #define MIN_TICK_NS (200 * USP_US)
+// From the reading of a wait to the second look at it.
+#define SECOND_LOOK_NS (15 * USP_US)
+// For this long after one of its few threads has ended, every tick looks for a process's new ones.
+#define TURNOVER_NS (200 * USP_MS)
 
 enum {
 	CENSUS_REST_FACTOR = 10,
-	// See visit_stop.
+	// See sample_stop.
 	MAX_PASSED_PERIODS = 32,
 	MAX_LAST_SEARCHES = 16,
+	MAX_FEW_THREADS = 64,
 };
 
 struct thread {
-	struct usp_account account;
+	pid_t tid;
+	struct usp_polled_waits waits; // With --wall.
 	struct usp_proc_times times; // At the last look.
 	uint64_t looked_ns, ran_ns;
+	uint64_t asked_ns; // For its last stop.
 	int64_t owed_cpu_ns;
 	bool is_active;
 };
@@ -33,6 +40,7 @@ struct process {
 	clockid_t clock;
 	int64_t explained_ns; // How much of its CPU time the looks at its threads have seen.
 	uint64_t census_allowed_ns;
+	uint64_t ended_ns; // When a thread of it last did.
 	struct usp_map threads;
 	struct usp_ids active;
 };
@@ -46,6 +54,11 @@ struct ptrace_source {
 	bool wall, awaits_exec;
 	struct usp_proc_stat before_exec;
 	uint64_t start_ns, period_ns, next_tick_ns, next_batch_ns;
+	// With --wall there are more ticks than samples. Those between only look for waits.
+	struct usp_ticker ticker;
+	struct usp_tick tick; // The last one.
+	size_t turn; // Of the active threads, for such a tick.
+	struct usp_ids just_read; // The pid and tid of each new wait that this tick has read.
 };
 
 static struct ptrace_source *sampler_of(struct usp_source *source)
@@ -53,52 +66,76 @@ static struct ptrace_source *sampler_of(struct usp_source *source)
 	return USP_CONTAINER_OF(source, struct ptrace_source, source);
 }
 
-// Books what the thread has done since the last look. Returns whether it has run.
-static bool book(struct ptrace_source *sampler, struct process *process, struct thread *thread,
-		 const struct usp_proc_times *times)
+static uint64_t tick_ns_of(const struct ptrace_source *sampler)
 {
-	uint64_t now_ns = usp_now_ns();
-	int64_t cpu_ns = (int64_t)(times->cpu_ns - thread->times.cpu_ns);
-	int64_t runnable_ns = (int64_t)(times->runnable_ns - thread->times.runnable_ns);
-	// From the wake-up to the CPU, a thread still stands in its wait.
-	if (thread->account.is_read)
-		runnable_ns = 0;
-	bool has_run = cpu_ns || times->runs != thread->times.runs;
-	thread->owed_cpu_ns += cpu_ns;
-	process->explained_ns += cpu_ns;
-	if (sampler->wall) {
-		struct usp_account *account = &thread->account;
-		usp_account_add_runnable(account, sampler->context, runnable_ns, now_ns);
-		account->waiting_ns += (int64_t)(now_ns - thread->looked_ns) - cpu_ns - runnable_ns;
-		if (thread->account.is_read || !thread->account.wants_stop)
-			usp_account_pay_wait(account, sampler->context, thread->account.is_read,
-					     now_ns);
-	}
+	return USP_MAX(sampler->period_ns, MIN_TICK_NS);
+}
+
+static struct thread *find_thread(const struct ptrace_source *sampler, pid_t pid, pid_t tid)
+{
+	const struct process *process = usp_map_pointer(&sampler->processes, pid);
+	return process ? usp_map_pointer(&process->threads, tid) : NULL;
+}
+
+// Books what the thread has done since the last look. `tick` is NULL unless it is a tick's look.
+// Returns whether it has run.
+static bool book(struct ptrace_source *sampler, struct process *process, struct thread *thread,
+		 const struct usp_proc_times *times, const struct usp_tick *tick)
+{
+	const struct usp_interval interval = {
+		.start_ns = thread->looked_ns,
+		.end_ns = usp_now_ns(),
+		.cpu_ns = (int64_t)(times->cpu_ns - thread->times.cpu_ns),
+		.runnable_ns = (int64_t)(times->runnable_ns - thread->times.runnable_ns),
+		.runs = times->runs - thread->times.runs,
+	};
+	bool has_run = interval.cpu_ns || interval.runs;
+	thread->owed_cpu_ns += interval.cpu_ns;
+	process->explained_ns += interval.cpu_ns;
+	if (sampler->wall)
+		usp_polled_waits_book(&thread->waits, &interval, tick, &sampler->ticker);
 	thread->times = *times;
-	thread->looked_ns = now_ns;
-	if (has_run) {
-		thread->ran_ns = now_ns;
-		thread->account.is_read = false;
-	}
+	thread->looked_ns = interval.end_ns;
+	if (has_run)
+		thread->ran_ns = interval.end_ns;
 	return has_run;
+}
+
+// Returns false if the thread has ended.
+static bool book_and_read(struct ptrace_source *sampler, struct process *process,
+			  struct thread *thread, bool *has_run_ret)
+{
+	struct usp_proc_times times;
+	// Opening and closing the files of a crowd in turn would push out those that are in use.
+	if (thread->is_active ? !usp_task_files_times(&sampler->inspector.files, process->pid,
+						      thread->tid, &times)
+			      : !usp_proc_times(process->pid, thread->tid, &times))
+		return false;
+	*has_run_ret = book(sampler, process, thread, &times, &sampler->tick);
+	if (sampler->wall &&
+	    usp_polled_waits_look(&thread->waits, &sampler->tick, &sampler->inspector)) {
+		*usp_vector_add(&sampler->just_read) = process->pid;
+		*usp_vector_add(&sampler->just_read) = thread->tid;
+	}
+	return true;
 }
 
 static void activate(struct process *process, struct thread *thread)
 {
 	if (!thread->is_active)
-		*usp_vector_add(&process->active) = thread->account.tid;
+		*usp_vector_add(&process->active) = thread->tid;
 	thread->is_active = true;
 }
 
 // Returns false if the thread has ended.
 static bool look(struct ptrace_source *sampler, struct process *process, struct thread *thread)
 {
-	pid_t tid = thread->account.tid;
-	struct usp_proc_times times;
+	pid_t tid = thread->tid;
 	struct usp_proc_stat stat;
-	if (!usp_proc_times(process->pid, tid, &times))
+	bool has_run;
+	if (!book_and_read(sampler, process, thread, &has_run))
 		return false;
-	if (!book(sampler, process, thread, &times) && !thread->is_active && tid != process->pid)
+	if (!has_run && !thread->is_active && tid != process->pid)
 		return true;
 	if (!usp_proc_stat(process->pid, tid, &stat) || usp_proc_is_dead(&stat))
 		return false;
@@ -106,32 +143,19 @@ static bool look(struct ptrace_source *sampler, struct process *process, struct 
 				thread->looked_ns);
 	if (stat.state == 'R') {
 		thread->ran_ns = thread->looked_ns;
-		usp_inspector_interrupt(&sampler->inspector, process->pid, tid);
-	} else if (sampler->wall && !thread->account.is_read) {
-		usp_account_read_wait(&thread->account, &sampler->inspector);
+		// One that has only just left a wait has no CPU time to show.
+		if (!thread->waits.is_read)
+			usp_inspector_interrupt(&sampler->inspector, process->pid, tid);
+		thread->asked_ns = usp_now_ns();
 	}
 	if (thread->ran_ns == thread->looked_ns)
 		activate(process, thread);
 	return true;
 }
 
-static void visit_stop(void *context, const struct usp_stopped_thread *stopped)
+static void sample_stop(struct ptrace_source *sampler, struct thread *thread,
+			const struct usp_stopped_thread *stopped, bool had_cpu)
 {
-	struct ptrace_source *sampler = context;
-	struct process *process = usp_map_pointer(&sampler->processes, stopped->pid);
-	struct thread *thread = process ? usp_map_pointer(&process->threads, stopped->tid) : NULL;
-	struct usp_proc_times times;
-	if (!thread || stopped->ended || !usp_proc_times(stopped->pid, stopped->tid, &times))
-		return;
-	bool had_cpu = times.runs == thread->times.runs, was_for_wait = thread->account.wants_stop;
-	book(sampler, process, thread, &times);
-	thread->account.wants_stop = false;
-	activate(process, thread);
-	if (was_for_wait) {
-		// Only to have its registers remembered: the next look reads the wait with them.
-		usp_sample_destroy(usp_inspect_stopped(&sampler->inspector, stopped));
-		return;
-	}
 	int64_t period_ns = (int64_t)sampler->period_ns;
 	int64_t count = (thread->owed_cpu_ns + period_ns / 2) / period_ns;
 	if (count > USP_MAX((int64_t)MAX_WEIGHT_NS / period_ns, 2 * MAX_PASSED_PERIODS)) {
@@ -141,11 +165,16 @@ static void visit_stop(void *context, const struct usp_stopped_thread *stopped)
 	}
 	// A sleeper that was waiting for a CPU stops as it leaves its sleep, where it spent none.
 	bool just_woke = stopped->was_waiting || (stopped->in_system_call && !had_cpu);
-	if (count <= 0 || (just_woke && count < MAX_PASSED_PERIODS))
+	bool shows_cpu = count > 0 && (!just_woke || count >= MAX_PASSED_PERIODS);
+	bool shows_queue = !had_cpu && usp_polled_waits_wants_stop(&thread->waits, stopped);
+	if (!shows_cpu && !shows_queue)
 		return;
 	struct usp_sample *sample = usp_inspect_stopped(&sampler->inspector, stopped);
+	if (sample && shows_queue)
+		usp_polled_waits_take_stop(&thread->waits, sample, tick_ns_of(sampler));
 	// A half-built frame is gone by the next look.
-	if (!sample || (usp_capture_in_doubt(sample) && count < MAX_PASSED_PERIODS / 4)) {
+	if (!sample || !shows_cpu ||
+	    (usp_capture_in_doubt(sample) && count < MAX_PASSED_PERIODS / 4)) {
 		usp_sample_destroy(sample);
 		return;
 	}
@@ -153,23 +182,53 @@ static void visit_stop(void *context, const struct usp_stopped_thread *stopped)
 	sample->count = count;
 	sample->weight = sample->count * sampler->period_ns;
 	thread->owed_cpu_ns -= (int64_t)sample->weight;
-	usp_account_pay_runnable(&thread->account, sampler->context, sample);
+	usp_polled_waits_take_running(&thread->waits, sample);
 	usp_pipeline_submit(sampler->context->pipeline, sample);
+}
+
+static void visit_stop(void *context, const struct usp_stopped_thread *stopped)
+{
+	struct ptrace_source *sampler = context;
+	struct process *process = usp_map_pointer(&sampler->processes, stopped->pid);
+	struct thread *thread = find_thread(sampler, stopped->pid, stopped->tid);
+	struct usp_proc_times times;
+	uint64_t start_ns = usp_now_ns();
+	if (!thread || stopped->ended ||
+	    !usp_task_files_times(&sampler->inspector.files, stopped->pid, stopped->tid, &times))
+		return;
+	activate(process, thread);
+	if (thread->waits.account.wants_stop) {
+		struct usp_sample *sample = usp_inspect_stopped(&sampler->inspector, stopped);
+		usp_account_take_stop(&thread->waits.account, sample);
+		usp_sample_destroy(sample);
+		return;
+	}
+	bool had_cpu = times.runs == thread->times.runs;
+	if (had_cpu)
+		start_ns = thread->asked_ns;
+	book(sampler, process, thread, &times, NULL);
+	sample_stop(sampler, thread, stopped, had_cpu);
+	if (sampler->wall && !stopped->was_waiting && (had_cpu || !stopped->in_system_call))
+		usp_polled_waits_note_stop(&thread->waits, (int64_t)(usp_now_ns() - start_ns));
 }
 
 // For a thread that is taken not to have run since the last look.
 static void book_idle(struct ptrace_source *sampler, struct process *process, struct thread *thread)
 {
-	if (!thread->is_active || thread->account.is_read)
-		book(sampler, process, thread, &thread->times);
+	if (!thread->is_active || thread->waits.is_read)
+		book(sampler, process, thread, &thread->times, NULL);
 }
 
 static void release_thread(struct ptrace_source *sampler, struct process *process,
 			   struct thread *thread)
 {
 	book_idle(sampler, process, thread);
-	usp_account_close(&thread->account, sampler->context);
-	usp_inspector_forget(&sampler->inspector, thread->account.tid);
+	usp_polled_waits_take_running(&thread->waits, NULL);
+	if (sampler->wall && thread->owed_cpu_ns > 0)
+		usp_account_owe(&thread->waits.account, NULL, USP_ACTIVITY_RUNNING,
+				thread->owed_cpu_ns, thread->looked_ns);
+	usp_account_deinit(&thread->waits.account);
+	usp_inspector_forget(&sampler->inspector, thread->tid);
 	free(thread);
 }
 
@@ -177,7 +236,8 @@ static void end_thread(struct ptrace_source *sampler, struct process *process, p
 {
 	release_thread(sampler, process, usp_map_pointer(&process->threads, tid));
 	usp_map_remove(&process->threads, tid);
-	usp_tracker_note_exit(sampler->context->tracker, tid, usp_now_ns());
+	process->ended_ns = usp_now_ns();
+	usp_tracker_note_exit(sampler->context->tracker, tid, process->ended_ns);
 }
 
 static void add_thread(struct ptrace_source *sampler, struct process *process, pid_t tid)
@@ -186,7 +246,8 @@ static void add_thread(struct ptrace_source *sampler, struct process *process, p
 	if (!usp_proc_times(process->pid, tid, &times))
 		return;
 	struct thread *thread = usp_zalloc(1, sizeof(*thread));
-	thread->account = (struct usp_account){ .pid = process->pid, .tid = tid };
+	thread->tid = tid;
+	usp_account_init(&thread->waits.account, sampler->context, process->pid, tid);
 	thread->times = times;
 	thread->looked_ns = thread->ran_ns = usp_now_ns();
 	// One that was born while we watched owes all its time.
@@ -232,7 +293,7 @@ static void look_at_active(struct ptrace_source *sampler, struct process *proces
 		if (!look(sampler, process, thread))
 			end_thread(sampler, process, tid);
 		else if (thread->looked_ns - thread->ran_ns <= idle_ns ||
-			 thread->account.wants_stop)
+			 thread->waits.account.wants_stop)
 			process->active.items[kept++] = tid;
 		else
 			thread->is_active = false;
@@ -316,22 +377,113 @@ static void tick(struct ptrace_source *sampler)
 		sampler->start_ns = usp_now_ns();
 }
 
+// A thread that lives briefly is over before a sample's tick would find it.
+static void find_new_threads(struct ptrace_source *sampler, struct process *process)
+{
+	USP_CLEANUP(usp_ids_deinit) struct usp_ids tids = { 0 };
+	usp_proc_threads(process->pid, &tids);
+	usp_vector_each (tid, &tids) {
+		if (usp_map_find(&process->threads, *tid))
+			continue;
+		add_thread(sampler, process, *tid);
+		struct thread *thread = usp_map_pointer(&process->threads, *tid);
+		struct usp_proc_stat stat;
+		if (!thread || !usp_proc_stat(process->pid, *tid, &stat))
+			continue;
+		usp_tracker_note_thread(sampler->context->tracker, process->pid, *tid, stat.comm,
+					thread->looked_ns);
+		activate(process, thread);
+		bool has_run;
+		book_and_read(sampler, process, thread, &has_run);
+	}
+}
+
+static void look_for_wait(struct ptrace_source *sampler, struct process *process, size_t index)
+{
+	pid_t tid = process->active.items[index];
+	bool has_run;
+	if (usp_inspector_needs_rest(&sampler->inspector, process->pid))
+		return;
+	if (!book_and_read(sampler, process, usp_map_pointer(&process->threads, tid), &has_run)) {
+		end_thread(sampler, process, tid);
+		process->active.items[index] = process->active.items[--process->active.count];
+	}
+	if (usp_now_ns() < process->ended_ns + TURNOVER_NS &&
+	    process->threads.count < MAX_FEW_THREADS)
+		find_new_threads(sampler, process);
+}
+
+// Looks at one active thread, each in turn: a look at a second would come late.
+static void tick_for_waits(struct ptrace_source *sampler)
+{
+	size_t count = 0;
+	usp_map_each (entry, &sampler->processes)
+		count += ((struct process *)entry->pointer)->active.count;
+	size_t index = count ? sampler->turn++ % count : 0;
+	usp_map_each (entry, &sampler->processes) {
+		struct process *process = entry->pointer;
+		if (index < process->active.count) {
+			look_for_wait(sampler, process, index);
+			return;
+		}
+		index -= process->active.count;
+	}
+}
+
+static void look_again(struct ptrace_source *sampler)
+{
+	struct usp_ids *ids = &sampler->just_read;
+	const struct timespec pause = usp_timespec(SECOND_LOOK_NS);
+	// Sleeping may cost us the CPU for long, which a thread that stops must not wait for.
+	if (sampler->inspector.tracer.pending.count)
+		ids->count = 0;
+	// A sleep, because its timer ends the sleeps on this CPU that are in their slack, as the
+	// tick's did.
+	if (ids->count)
+		nanosleep(&pause, NULL);
+	for (size_t i = 0; i < ids->count; i += 2) {
+		struct thread *thread = find_thread(sampler, ids->items[i], ids->items[i + 1]);
+		if (thread)
+			usp_polled_waits_look_again(&thread->waits, thread->times.runs,
+						    &sampler->inspector);
+	}
+	ids->count = 0;
+}
+
+static void tick_if_due(struct ptrace_source *sampler, uint64_t now_ns)
+{
+	if (now_ns >= sampler->next_tick_ns) {
+		tick(sampler);
+		uint64_t tick_ns = tick_ns_of(sampler);
+		// A program that keeps step with the period would always be stopped in one place.
+		if (sampler->wall)
+			tick_ns = tick_ns / 2 + usp_ticker_draw(&sampler->ticker, tick_ns);
+		sampler->next_tick_ns = USP_MAX(sampler->next_tick_ns + tick_ns,
+						now_ns + (sampler->wall ? 0 : tick_ns / 2));
+	} else if (sampler->wall) {
+		tick_for_waits(sampler);
+	}
+}
+
 static uint64_t step(struct usp_source *source)
 {
 	struct ptrace_source *sampler = sampler_of(source);
 	usp_tracer_poll(&sampler->inspector.tracer, visit_stop, sampler);
 	uint64_t now_ns = usp_now_ns();
-	if (now_ns >= sampler->next_tick_ns) {
-		tick(sampler);
-		uint64_t tick_ns = USP_MAX(sampler->period_ns, MIN_TICK_NS);
-		sampler->next_tick_ns =
-			USP_MAX(sampler->next_tick_ns + tick_ns, now_ns + tick_ns / 2);
+	if (!sampler->wall) {
+		tick_if_due(sampler, now_ns);
+	} else if (now_ns >= sampler->ticker.next.time_ns) {
+		sampler->tick = usp_ticker_take(&sampler->ticker, now_ns);
+		tick_if_due(sampler, now_ns);
+		uint64_t end_ns = usp_now_ns();
+		look_again(sampler);
+		usp_ticker_advance(&sampler->ticker, now_ns, end_ns);
 	}
 	if (now_ns >= sampler->next_batch_ns) {
 		usp_pipeline_flush(sampler->context->pipeline);
 		sampler->next_batch_ns = now_ns + BATCH_PERIOD_NS;
 	}
-	return sampler->next_tick_ns;
+	return sampler->wall ? sampler->ticker.next.time_ns : sampler->next_tick_ns;
 }
 
 static void catch_up(struct usp_source *source)
@@ -359,8 +511,11 @@ static void flush(struct usp_source *source)
 	struct ptrace_source *sampler = sampler_of(source);
 	usp_map_each (process_entry, &sampler->processes) {
 		struct process *process = process_entry->pointer;
-		usp_map_each (entry, &process->threads)
-			book_idle(sampler, process, entry->pointer);
+		usp_map_each (entry, &process->threads) {
+			struct thread *thread = entry->pointer;
+			book_idle(sampler, process, thread);
+			usp_account_flush(&thread->waits.account, usp_now_ns());
+		}
 	}
 }
 
@@ -387,6 +542,7 @@ static void destroy(struct usp_source *source)
 	struct ptrace_source *sampler = sampler_of(source);
 	release_all(sampler);
 	usp_inspector_deinit(&sampler->inspector);
+	usp_ids_deinit(&sampler->just_read);
 	usp_ids_deinit(&source->fds);
 	free(sampler);
 }
@@ -435,6 +591,7 @@ struct usp_error *usp_ptrace_source_create(const struct usp_source_context *cont
 	sampler->context = context;
 	sampler->wall = context->options->profile.wall;
 	sampler->period_ns = context->options->profile.period;
+	usp_ticker_init(&sampler->ticker, tick_ns_of(sampler), usp_now_ns());
 	struct usp_error *error = start(sampler);
 	if (error)
 		destroy(&sampler->source);
