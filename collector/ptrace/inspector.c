@@ -9,7 +9,7 @@
 #define SLOW_MAPS_NS (300 * USP_US)
 // How long a reading that was made just before a stop still serves for it.
 #define FRESH_MAPS_NS (2 * USP_MS)
-enum { MAPS_REST_FACTOR = 4, MAX_FRAME_POINTERS = 16384 };
+enum { MAPS_REST_FACTOR = 4, MAX_STOPPED_STACKS = 16384 };
 
 struct map_reading {
 	uint64_t faults, end_ns, cost_ns;
@@ -38,6 +38,7 @@ void usp_inspector_deinit(struct usp_inspector *inspector)
 	usp_capturer_destroy(inspector->capturer);
 	usp_task_files_deinit(&inspector->files);
 	usp_map_deinit(&inspector->frame_pointers);
+	usp_map_deinit(&inspector->stopped_stacks);
 	usp_map_deinit(&inspector->wanted_frames);
 	usp_map_each (entry, &inspector->woken)
 		free(entry->pointer);
@@ -171,8 +172,8 @@ static uint64_t place_of(const struct usp_sample *sample, size_t count)
 	return hash;
 }
 
-// A function that waits through the same calls, at the same depth of the stack, has the same frame
-// pointer as when a stop showed it. So one stop serves all the waits in a place.
+// A thread that waits through the same calls, at the same depth of the stack, has the same frame
+// pointer as when a stop showed it. So one stop serves all the waits with one stack.
 static void learn_frame_pointer(struct usp_inspector *inspector, const struct usp_sample *sample)
 {
 	const struct usp_map_entry *wanted = usp_map_find(&inspector->wanted_frames, sample->tid);
@@ -180,8 +181,11 @@ static void learn_frame_pointer(struct usp_inspector *inspector, const struct us
 	if (!wanted || wanted->number >= sample->walk.count ||
 	    !usp_regs_get(&sample->regs, sample->arch->fp_reg, &fp))
 		return;
-	if (inspector->frame_pointers.count >= MAX_FRAME_POINTERS)
+	if (inspector->stopped_stacks.count >= MAX_STOPPED_STACKS) {
 		usp_map_deinit(&inspector->frame_pointers);
+		usp_map_deinit(&inspector->stopped_stacks);
+	}
+	usp_map_put(&inspector->stopped_stacks, place_of(sample, sample->walk.count));
 	usp_map_put(&inspector->frame_pointers, place_of(sample, wanted->number))->number = fp;
 }
 
@@ -195,7 +199,11 @@ static struct usp_sample *retry_with_frame_pointer(struct usp_inspector *inspect
 		return part;
 	usp_regs_set(&draft.regs, part->arch->fp_reg, known->number);
 	struct usp_sample *whole = capture(inspector, draft, NULL);
-	bool is_better = whole && !lacks_registers(whole) && whole->walk.stop == USP_STOP_ROOT;
+	// After alloca, other callers may come to the same depth, and the old pointer then leads to
+	// dead frames. But their call has overwritten a return address of the stack that was seen.
+	bool is_better =
+		whole && !lacks_registers(whole) &&
+		usp_map_find(&inspector->stopped_stacks, place_of(whole, whole->walk.count));
 	usp_sample_destroy(is_better ? part : whole);
 	return is_better ? whole : part;
 }

@@ -24,6 +24,7 @@ struct usp_inspector {
 	struct usp_map woken; // For each tid, the registers at the stop that we woke it for.
 	// What stops have shown, by the part of a waiting stack that can be unwound without it.
 	struct usp_map frame_pointers;
+	struct usp_map stopped_stacks; // The hashes of the whole stacks at those stops.
 	struct usp_map wanted_frames; // For each tid that wants a stop, the frames in that part.
 };
 
