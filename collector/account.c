@@ -124,6 +124,8 @@ void usp_account_owe(struct usp_account *account, const struct usp_sample *sampl
 		if (!copy)
 			return;
 		copy->activity = activity;
+		if (!sample && activity == USP_ACTIVITY_RUNNING)
+			copy->gap = USP_GAP_NO_TICK;
 		debt = usp_vector_add(&account->debts);
 		*debt = (struct usp_debt){ .key = key, .sample = copy };
 	}

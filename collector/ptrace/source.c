@@ -159,7 +159,12 @@ static void sample_stop(struct ptrace_source *sampler, struct thread *thread,
 	int64_t period_ns = (int64_t)sampler->period_ns;
 	int64_t count = (thread->owed_cpu_ns + period_ns / 2) / period_ns;
 	if (count > USP_MAX((int64_t)MAX_WEIGHT_NS / period_ns, 2 * MAX_PASSED_PERIODS)) {
-		usp_pipeline_count_lost(sampler->context->pipeline, USP_LOSS_ABSENCE, count - 1);
+		if (sampler->wall)
+			usp_account_owe(&thread->waits.account, NULL, USP_ACTIVITY_RUNNING,
+					(count - 1) * period_ns, thread->looked_ns);
+		else
+			usp_pipeline_count_lost(sampler->context->pipeline, USP_LOSS_ABSENCE,
+						count - 1);
 		thread->owed_cpu_ns -= (count - 1) * period_ns;
 		count = 1;
 	}
@@ -250,8 +255,10 @@ static void add_thread(struct ptrace_source *sampler, struct process *process, p
 	usp_account_init(&thread->waits.account, sampler->context, process->pid, tid);
 	thread->times = times;
 	thread->looked_ns = thread->ran_ns = usp_now_ns();
-	// One that was born while we watched owes all its time.
-	if (sampler->start_ns)
+	// One that was born while we watched owes all its time. A zombie has been here before.
+	struct usp_proc_stat stat;
+	if (sampler->start_ns && usp_proc_stat(process->pid, tid, &stat) &&
+	    !usp_proc_is_dead(&stat))
 		thread->owed_cpu_ns =
 			(int64_t)USP_MIN(times.cpu_ns, thread->looked_ns - sampler->start_ns);
 	// One look is enough to tell whether it is idle.
@@ -377,18 +384,37 @@ static void tick(struct ptrace_source *sampler)
 		sampler->start_ns = usp_now_ns();
 }
 
-// A thread that lives briefly is over before a sample's tick would find it.
-static void find_new_threads(struct ptrace_source *sampler, struct process *process)
+static void end_active_thread(struct ptrace_source *sampler, struct process *process, size_t index)
+{
+	end_thread(sampler, process, process->active.items[index]);
+	process->active.items[index] = process->active.items[--process->active.count];
+}
+
+static bool is_among(const struct usp_ids *ids, pid_t id)
+{
+	usp_vector_each (each, ids)
+		if (*each == id)
+			return true;
+	return false;
+}
+
+// A thread that lives briefly is over before a sample's tick would find it. Its end must be seen
+// as promptly as its birth, or its life would seem longer than it was.
+static void follow_turnover(struct ptrace_source *sampler, struct process *process)
 {
 	USP_CLEANUP(usp_ids_deinit) struct usp_ids tids = { 0 };
 	usp_proc_threads(process->pid, &tids);
+	for (size_t i = process->active.count; i--;)
+		if (!is_among(&tids, process->active.items[i]))
+			end_active_thread(sampler, process, i);
 	usp_vector_each (tid, &tids) {
-		if (usp_map_find(&process->threads, *tid))
+		struct usp_proc_stat stat;
+		if (usp_map_find(&process->threads, *tid) ||
+		    !usp_proc_stat(process->pid, *tid, &stat) || usp_proc_is_dead(&stat))
 			continue;
 		add_thread(sampler, process, *tid);
 		struct thread *thread = usp_map_pointer(&process->threads, *tid);
-		struct usp_proc_stat stat;
-		if (!thread || !usp_proc_stat(process->pid, *tid, &stat))
+		if (!thread)
 			continue;
 		usp_tracker_note_thread(sampler->context->tracker, process->pid, *tid, stat.comm,
 					thread->looked_ns);
@@ -404,13 +430,11 @@ static void look_for_wait(struct ptrace_source *sampler, struct process *process
 	bool has_run;
 	if (usp_inspector_needs_rest(&sampler->inspector, process->pid))
 		return;
-	if (!book_and_read(sampler, process, usp_map_pointer(&process->threads, tid), &has_run)) {
-		end_thread(sampler, process, tid);
-		process->active.items[index] = process->active.items[--process->active.count];
-	}
+	if (!book_and_read(sampler, process, usp_map_pointer(&process->threads, tid), &has_run))
+		end_active_thread(sampler, process, index);
 	if (usp_now_ns() < process->ended_ns + TURNOVER_NS &&
 	    process->threads.count < MAX_FEW_THREADS)
-		find_new_threads(sampler, process);
+		follow_turnover(sampler, process);
 }
 
 // Looks at one active thread, each in turn: a look at a second would come late.
