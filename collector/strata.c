@@ -17,9 +17,11 @@ enum {
 	MIN_HITS = 16,
 	// How far the hits may fall short of the time by chance, in standard deviations.
 	CHANCE_DEVIATIONS = 3,
-	// The end of a wait that cannot be read is at most this many times that of a late hit.
-	MAX_LATE_FACTOR = 4,
 };
+
+// The bounds on the end of a wait that cannot be read, in units of the time in which a hit is late.
+#define LONG_LATE_FACTOR 0.5
+#define SHORT_LATE_FACTOR 4.0
 
 void usp_stratum_deinit(struct usp_stratum *stratum)
 {
@@ -36,7 +38,6 @@ void usp_stratum_add_time(struct usp_stratum *stratum, int64_t span_ns, uint64_t
 void usp_stratum_add_evidence(struct usp_stratum *stratum, const struct usp_evidence *evidence)
 {
 	stratum->hit_count += evidence->hit_ns > 0;
-	stratum->variance += evidence->hit_ns * evidence->hit_ns;
 	usp_vector_each (stack, &stratum->stacks) {
 		if (stack->key != evidence->key)
 			continue;
@@ -55,10 +56,20 @@ bool usp_stratum_is_due(const struct usp_stratum *stratum, uint64_t now_ns)
 	return stratum->since_ns && now_ns > stratum->since_ns + age_ns;
 }
 
+// The most that a stack can have lost at the ends of its waits. If most of its hits were late, its
+// waits are so short that many more ended before any read could.
+static double late_claim(const struct usp_evidence *stack)
+{
+	double part = stack->late_ns < stack->hit_ns ? stack->late_ns / stack->hit_ns : 1;
+	return stack->late_ns *
+	       (LONG_LATE_FACTOR + (SHORT_LATE_FACTOR - LONG_LATE_FACTOR) * part * part);
+}
+
 // A stack's claim to the time that the hits have missed. `scale` fits early_ns to the clocks.
 static double claim(const struct usp_evidence *stack, double scale)
 {
-	return stack->late_ns + fmax(stack->early_ns * scale - stack->known_ns - stack->hit_ns, 0);
+	return late_claim(stack) +
+	       fmax(stack->early_ns * scale - stack->known_ns - stack->hit_ns, 0);
 }
 
 void usp_stratum_settle(struct usp_stratum *stratum,
@@ -69,7 +80,7 @@ void usp_stratum_settle(struct usp_stratum *stratum,
 		sum.hit_ns += stack->hit_ns;
 		sum.known_ns += stack->known_ns;
 		sum.early_ns += stack->early_ns;
-		sum.late_ns += stack->late_ns;
+		sum.late_ns += late_claim(stack);
 	}
 	double time_ns = fmax((double)stratum->time_ns, 0), claims_ns = 0;
 	double scale = sum.early_ns > 0 ? (time_ns + sum.known_ns) / sum.early_ns : 0;
@@ -80,7 +91,7 @@ void usp_stratum_settle(struct usp_stratum *stratum,
 	// chance explains it, and else to no stack.
 	double missed_ns = fmax(time_ns - sum.hit_ns, 0);
 	double chance_ns = CHANCE_DEVIATIONS * sqrt(stratum->variance) + stratum->excused_ns;
-	double claimed_ns = fmin(missed_ns, MAX_LATE_FACTOR * sum.late_ns);
+	double claimed_ns = fmin(missed_ns, sum.late_ns);
 	if (sum.early_ns > 0 && missed_ns > chance_ns)
 		claimed_ns = missed_ns;
 	double hits_ns = missed_ns - claimed_ns > chance_ns ? sum.hit_ns : time_ns - claimed_ns;
@@ -146,6 +157,7 @@ int64_t usp_strata_add_wait(struct usp_stratum *strata, uint64_t start_ns, uint6
 	if (reading) {
 		const struct usp_evidence evidence = weigh(start_ns, end_ns, reading);
 		usp_stratum_add_evidence(stratum, &evidence);
+		stratum->variance += evidence.hit_ns * evidence.hit_ns;
 		known_ns = (int64_t)evidence.known_ns;
 	}
 	usp_stratum_add_time(stratum, length_ns - known_ns, end_ns);

@@ -34,7 +34,7 @@ struct usp_stratum {
 	uint64_t since_ns; // Or 0 while it is empty.
 	int64_t time_ns;
 	size_t hit_count;
-	double variance; // Of the sum of the hits.
+	double variance; // Of the sum of the hits. Who adds evidence adds to it.
 	double excused_ns; // Time for which a tick came too late to be fair.
 	USP_VECTOR(struct usp_evidence) stacks;
 };

@@ -47,6 +47,9 @@ void usp_polled_waits_book(struct usp_polled_waits *waits, const struct usp_inte
 	// While a tick is kept back, the look before it is all that there is to go by.
 	uint64_t due_ns = tick ? USP_MAX(tick->time_ns, interval->start_ns) : interval->end_ns;
 	int64_t stall_ns = USP_MIN((int64_t)(interval->end_ns - due_ns), USP_MAX(waiting_ns, 0));
+	double miss_ns = (double)waiting_ns -
+			 (waits->is_read ? (double)(due_ns + stall_ns - interval->start_ns) : 0);
+	account->strata[USP_STRATUM_WAITING].variance += miss_ns * miss_ns;
 	if (waits->is_read)
 		book_hit(waits, interval->start_ns, due_ns + stall_ns);
 	else if (tick && tick->is_late)
@@ -107,9 +110,10 @@ void usp_polled_waits_take_stop(struct usp_polled_waits *waits, const struct usp
 	else
 		evidence.late_ns = (double)tick_ns;
 	usp_account_owe(account, sample, activity, 0, sample->time_ns);
-	usp_stratum_add_evidence(
-		&account->strata[waits->queued_ns ? USP_STRATUM_RUNNABLE : USP_STRATUM_WAITING],
-		&evidence);
+	struct usp_stratum *stratum =
+		&account->strata[waits->queued_ns ? USP_STRATUM_RUNNABLE : USP_STRATUM_WAITING];
+	usp_stratum_add_evidence(stratum, &evidence);
+	stratum->variance += evidence.hit_ns * evidence.hit_ns;
 }
 
 void usp_polled_waits_note_stop(struct usp_polled_waits *waits, int64_t span_ns)
