@@ -38,6 +38,7 @@ void usp_stratum_add_time(struct usp_stratum *stratum, int64_t span_ns, uint64_t
 void usp_stratum_add_evidence(struct usp_stratum *stratum, const struct usp_evidence *evidence)
 {
 	stratum->hit_count += evidence->hit_ns > 0;
+	stratum->early_variance += evidence->early_ns * evidence->early_ns;
 	usp_vector_each (stack, &stratum->stacks) {
 		if (stack->key != evidence->key)
 			continue;
@@ -83,7 +84,10 @@ void usp_stratum_settle(struct usp_stratum *stratum,
 		sum.late_ns += late_claim(stack);
 	}
 	double time_ns = fmax((double)stratum->time_ns, 0), claims_ns = 0;
-	double scale = sum.early_ns > 0 ? (time_ns + sum.known_ns) / sum.early_ns : 0;
+	// The early reads are fitted to the clocks only if chance explains what they lack.
+	double all_ns = time_ns + sum.known_ns;
+	bool fits = all_ns < sum.early_ns + CHANCE_DEVIATIONS * sqrt(stratum->early_variance);
+	double scale = fits ? all_ns / sum.early_ns : 1;
 	usp_vector_each (stack, &stratum->stacks)
 		claims_ns += claim(stack, scale);
 
@@ -93,7 +97,7 @@ void usp_stratum_settle(struct usp_stratum *stratum,
 	double chance_ns = CHANCE_DEVIATIONS * sqrt(stratum->variance) + stratum->excused_ns;
 	double claimed_ns = fmin(missed_ns, sum.late_ns);
 	if (sum.early_ns > 0 && missed_ns > chance_ns)
-		claimed_ns = missed_ns;
+		claimed_ns = fmin(missed_ns, claims_ns);
 	double hits_ns = missed_ns - claimed_ns > chance_ns ? sum.hit_ns : time_ns - claimed_ns;
 
 	int64_t left_ns = stratum->time_ns;

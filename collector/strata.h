@@ -35,6 +35,7 @@ struct usp_stratum {
 	int64_t time_ns;
 	size_t hit_count;
 	double variance; // Of the sum of the hits. Who adds evidence adds to it.
+	double early_variance; // The same of `early_ns`.
 	double excused_ns; // Time for which a tick came too late to be fair.
 	USP_VECTOR(struct usp_evidence) stacks;
 };
