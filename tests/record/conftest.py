@@ -22,3 +22,8 @@ def busy(box, programs, stage):
 @pytest.fixture
 def deny(box, programs, stage):
     return build_once(box, programs, stage, "deny")
+
+
+@pytest.fixture
+def waits(box, programs, stage):
+    return build_once(box, programs, stage, "waits")
