@@ -18,7 +18,7 @@
 
 enum {
 	TICKS_PER_WAIT = 2,
-	MATURING_TICKS = 20000,
+	MATURING_TICKS = 5000,
 	COST_MEMORY = 64,
 	// A slot is this many times the work of a tick, at least.
 	REST_FACTOR = 10,
