@@ -32,7 +32,7 @@ struct thread {
 	uint64_t looked_ns, ran_ns;
 	uint64_t asked_ns; // For its last stop.
 	int64_t owed_cpu_ns;
-	bool is_active;
+	bool is_new, is_active;
 };
 
 struct process {
@@ -89,7 +89,8 @@ static bool book(struct ptrace_source *sampler, struct process *process, struct 
 		.runnable_ns = (int64_t)(times->runnable_ns - thread->times.runnable_ns),
 		.runs = times->runs - thread->times.runs,
 	};
-	bool has_run = interval.cpu_ns || interval.runs;
+	bool has_run = interval.cpu_ns || interval.runs || thread->is_new;
+	thread->is_new = false;
 	thread->owed_cpu_ns += interval.cpu_ns;
 	process->explained_ns += interval.cpu_ns;
 	if (sampler->wall)
@@ -229,6 +230,7 @@ static void release_thread(struct ptrace_source *sampler, struct process *proces
 {
 	book_idle(sampler, process, thread);
 	usp_polled_waits_take_running(&thread->waits, NULL);
+	usp_polled_waits_flush(&thread->waits);
 	if (sampler->wall && thread->owed_cpu_ns > 0)
 		usp_account_owe(&thread->waits.account, NULL, USP_ACTIVITY_RUNNING,
 				thread->owed_cpu_ns, thread->looked_ns);
@@ -262,7 +264,7 @@ static void add_thread(struct ptrace_source *sampler, struct process *process, p
 		thread->owed_cpu_ns =
 			(int64_t)USP_MIN(times.cpu_ns, thread->looked_ns - sampler->start_ns);
 	// One look is enough to tell whether it is idle.
-	thread->times.runs--;
+	thread->is_new = true;
 	usp_map_put(&process->threads, tid)->pointer = thread;
 }
 
@@ -538,7 +540,7 @@ static void flush(struct usp_source *source)
 		usp_map_each (entry, &process->threads) {
 			struct thread *thread = entry->pointer;
 			book_idle(sampler, process, thread);
-			usp_account_flush(&thread->waits.account, usp_now_ns());
+			usp_polled_waits_flush(&thread->waits);
 		}
 	}
 }

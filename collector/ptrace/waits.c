@@ -35,6 +35,12 @@ void usp_polled_waits_book(struct usp_polled_waits *waits, const struct usp_inte
 		waits->is_fair = true;
 		return;
 	}
+	if (!interval->cpu_ns && !interval->runs) {
+		waits->still_ns += off_ns;
+		return;
+	}
+	off_ns += waits->still_ns;
+	waits->still_ns = 0;
 	// From the wake-up to the CPU, a thread still stands in its wait.
 	bool is_brief = interval->runnable_ns <= (int64_t)(interval->runs * BRIEF_NS);
 	int64_t delayed_ns = is_brief && !waits->was_blocked ? interval->runnable_ns : 0;
@@ -73,6 +79,11 @@ bool usp_polled_waits_look(struct usp_polled_waits *waits, const struct usp_tick
 		waits->is_read = waits->was_blocked && usp_account_read_wait(account, inspector);
 		waits->is_fair = !tick->is_late;
 	}
+	if (waits->is_read && waits->still_ns) {
+		usp_account_owe(account, account->wait, USP_ACTIVITY_WAITING, waits->still_ns,
+				account->wait->time_ns);
+		waits->still_ns = 0;
+	}
 	return is_new && waits->is_read &&
 	       waits->short_waits_ns + SHORT_WAITS_LAST_NS > tick->time_ns;
 }
@@ -86,6 +97,16 @@ void usp_polled_waits_look_again(struct usp_polled_waits *waits, uint64_t runs,
 		waits->is_read && !waits->account.wants_stop &&
 		(!usp_inspector_is_blocked(inspector, pid, tid) ||
 		 (usp_task_files_times(&inspector->files, pid, tid, &times) && times.runs != runs));
+}
+
+void usp_polled_waits_flush(struct usp_polled_waits *waits)
+{
+	uint64_t now_ns = usp_now_ns();
+	if (waits->still_ns)
+		usp_account_owe(&waits->account, NULL, USP_ACTIVITY_WAITING, waits->still_ns,
+				now_ns);
+	waits->still_ns = 0;
+	usp_account_flush(&waits->account, now_ns);
 }
 
 bool usp_polled_waits_wants_stop(const struct usp_polled_waits *waits,

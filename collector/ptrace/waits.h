@@ -13,6 +13,7 @@ struct usp_polled_waits {
 	bool is_fair; // That look's tick did not wait for the thread to block.
 	uint64_t short_waits_ns; // When it was last seen to make short waits.
 	bool ended_soon; // The wait ended just after it was read.
+	int64_t still_ns; // How long it has not run, while its wait has not been read.
 	int64_t queued_ns; // How long the last booking found that it had queued for a CPU.
 	// Time that our own ticks and stops have taken from it, for its next running sample.
 	int64_t delayed_ns;
@@ -34,6 +35,8 @@ bool usp_polled_waits_look(struct usp_polled_waits *waits, const struct usp_tick
 // Notes, a moment after it was read, whether the wait is over. `runs` is of the first look.
 void usp_polled_waits_look_again(struct usp_polled_waits *waits, uint64_t runs,
 				 struct usp_inspector *inspector);
+// Submits all that has been booked.
+void usp_polled_waits_flush(struct usp_polled_waits *waits);
 
 // The rest tell of the stops that the sampler asks of a runnable thread, every `tick_ns`. They
 // come after the booking up to the stop. The samples stay the caller's.
