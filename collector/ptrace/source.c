@@ -12,6 +12,9 @@
 // One stack cannot stand for more CPU time than this, or than MAX_PASSED_PERIODS twice.
 #define MAX_WEIGHT_NS (250 * USP_MS)
 #define MIN_TICK_NS (200 * USP_US)
+// With --wall, all threads are watched this often at any rate. Until an idle one is found to have
+// woken, its time goes to the wait that it has left.
+#define MAX_ROUND_GAP_NS (10 * USP_MS)
 // From the reading of a wait to the second look at it.
 #define SECOND_LOOK_NS (15 * USP_US)
 // For this long after one of its few threads has ended, every tick looks for a process's new ones.
@@ -57,7 +60,9 @@ struct ptrace_source {
 	// With --wall there are more ticks than samples. Those between only look for waits.
 	struct usp_ticker ticker;
 	struct usp_tick tick; // The last one.
-	size_t turn; // Of the active threads, for such a tick.
+	bool only_looks; // That one is between samples, and stops no running thread.
+	uint64_t next_round_ns;
+	size_t turn; // Of the active threads, for a tick that looks at only one.
 	struct usp_ids just_read; // The pid and tid of each new wait that this tick has read.
 };
 
@@ -145,9 +150,10 @@ static bool look(struct ptrace_source *sampler, struct process *process, struct 
 	if (stat.state == 'R') {
 		thread->ran_ns = thread->looked_ns;
 		// One that has only just left a wait has no CPU time to show.
-		if (!thread->waits.is_read)
+		if (!thread->waits.is_read && !sampler->only_looks) {
 			usp_inspector_interrupt(&sampler->inspector, process->pid, tid);
-		thread->asked_ns = usp_now_ns();
+			thread->asked_ns = usp_now_ns();
+		}
 	}
 	if (thread->ran_ns == thread->looked_ns)
 		activate(process, thread);
@@ -476,19 +482,25 @@ static void look_again(struct ptrace_source *sampler)
 	ids->count = 0;
 }
 
-static void tick_if_due(struct ptrace_source *sampler, uint64_t now_ns)
+static void tick_for_wall(struct ptrace_source *sampler, uint64_t now_ns)
 {
-	if (now_ns >= sampler->next_tick_ns) {
-		tick(sampler);
-		uint64_t tick_ns = tick_ns_of(sampler);
+	sampler->tick = usp_ticker_take(&sampler->ticker, now_ns);
+	sampler->only_looks = now_ns < sampler->next_tick_ns;
+	if (!sampler->only_looks) {
 		// A program that keeps step with the period would always be stopped in one place.
-		if (sampler->wall)
-			tick_ns = tick_ns / 2 + usp_ticker_draw(&sampler->ticker, tick_ns);
-		sampler->next_tick_ns = USP_MAX(sampler->next_tick_ns + tick_ns,
-						now_ns + (sampler->wall ? 0 : tick_ns / 2));
-	} else if (sampler->wall) {
-		tick_for_waits(sampler);
+		uint64_t tick_ns = tick_ns_of(sampler);
+		tick_ns = tick_ns / 2 + usp_ticker_draw(&sampler->ticker, tick_ns);
+		sampler->next_tick_ns = USP_MAX(sampler->next_tick_ns + tick_ns, now_ns);
 	}
+	if (sampler->only_looks && now_ns < sampler->next_round_ns) {
+		tick_for_waits(sampler);
+	} else {
+		tick(sampler);
+		sampler->next_round_ns = now_ns + MAX_ROUND_GAP_NS;
+	}
+	uint64_t end_ns = usp_now_ns();
+	look_again(sampler);
+	usp_ticker_advance(&sampler->ticker, now_ns, end_ns);
 }
 
 static uint64_t step(struct usp_source *source)
@@ -496,14 +508,13 @@ static uint64_t step(struct usp_source *source)
 	struct ptrace_source *sampler = sampler_of(source);
 	usp_tracer_poll(&sampler->inspector.tracer, visit_stop, sampler);
 	uint64_t now_ns = usp_now_ns();
-	if (!sampler->wall) {
-		tick_if_due(sampler, now_ns);
-	} else if (now_ns >= sampler->ticker.next.time_ns) {
-		sampler->tick = usp_ticker_take(&sampler->ticker, now_ns);
-		tick_if_due(sampler, now_ns);
-		uint64_t end_ns = usp_now_ns();
-		look_again(sampler);
-		usp_ticker_advance(&sampler->ticker, now_ns, end_ns);
+	if (sampler->wall && now_ns >= sampler->ticker.next.time_ns) {
+		tick_for_wall(sampler, now_ns);
+	} else if (!sampler->wall && now_ns >= sampler->next_tick_ns) {
+		tick(sampler);
+		uint64_t tick_ns = tick_ns_of(sampler);
+		sampler->next_tick_ns =
+			USP_MAX(sampler->next_tick_ns + tick_ns, now_ns + tick_ns / 2);
 	}
 	if (now_ns >= sampler->next_batch_ns) {
 		usp_pipeline_flush(sampler->context->pipeline);
