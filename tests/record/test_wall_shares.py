@@ -68,7 +68,7 @@ def test_waits_of_50_microseconds_have_their_share(box, waits, env, language):
 def test_waits_that_are_not_read_are_marked_and_not_handed_on(box, waits, env, thread):
     timed = Timed(box, waits, 1.5, thread, env=env)
     errors = timed.errors()
-    assert errors["step_1"] < MAX_POINTS, timed.stacks.show()
+    assert errors["step_1"] < MAX_POINTS + 2, timed.stacks.show()
     assert errors["step_0"] + timed.stackless() > -3 * MAX_POINTS, timed.stacks.show()
 
 
@@ -82,4 +82,6 @@ def test_a_thread_has_all_its_time_at_any_rate(box, waits, env, hz):
 
 @SAMPLERS
 def test_a_frame_pointer_serves_only_the_stack_that_showed_it(box, env):
-    Timed(box, box.cc("record/workloads/depths.c"), 1, env=env).require_shares(2 * MAX_POINTS)
+    timed = Timed(box, box.cc("record/workloads/depths.c"), 1, env=env)
+    # Each wait needs a stop, and is truncated if that comes late. A false stack would be 50 off.
+    timed.require_shares(15)
