@@ -304,6 +304,14 @@ static void interleave(const struct usp_resolver *resolver, size_t run_count,
 	}
 }
 
+// A runtime may end a walk in its generated code. The root is then among its own frames.
+static bool ends_in_generated_code(const struct usp_walk *walk)
+{
+	const struct usp_mapping *mapping =
+		walk->count ? walk->frames[walk->count - 1].mapping : NULL;
+	return walk->stop == USP_STOP_ROOT && mapping && !mapping->module;
+}
+
 struct usp_resolved usp_resolve(struct usp_resolver *resolver, const struct usp_sample *sample,
 				struct usp_places *places)
 {
@@ -347,6 +355,8 @@ struct usp_resolved usp_resolve(struct usp_resolver *resolver, const struct usp_
 	interleave(resolver, sample->plan->interps.count, places);
 	resolved.depth = places->count - resolved.first_place;
 	resolved.stop = merge->rooted ? USP_STOP_ROOT : resolver->walk.stop;
+	if (resolved.doubt && ends_in_generated_code(&resolver->walk))
+		resolved.stop = USP_STOP_NO_RULE;
 	size_t max_depth = resolver->settings.max_depth;
 	if (resolved.depth + merge->truncated > max_depth)
 		resolved.stop = USP_STOP_MAX_DEPTH;

@@ -107,6 +107,9 @@ static uint64_t time_used_ns(const struct usp_session *session, bool with_zombie
 static void submit_rest(struct usp_session *session, uint64_t used_ns)
 {
 	const struct usp_source_context *context = &session->context;
+	// What a switch takes is part of a wait.
+	if (session->options.profile.wall)
+		return;
 	usp_pipeline_drain(context->pipeline);
 	const struct usp_totals totals = usp_pipeline_totals(context->pipeline);
 	int64_t rest_ns = (int64_t)(used_ns - totals.running_weight - totals.unsampled_weight);
@@ -279,8 +282,7 @@ struct usp_session_status usp_session_status(struct usp_session *session)
 		.process_count = pids.count,
 		.lost_records = session->source->lost_records,
 		.by_ptrace = session->by_ptrace,
-		.sees_kernel = session->source->sees_kernel,
-		.user_ns = session->time_used_ns,
+		.cpu_ns = session->time_used_ns,
 	};
 	pthread_mutex_unlock(&session->lock);
 	usp_notices_show();

@@ -37,7 +37,6 @@ struct usp_source {
 	void (*finish)(struct usp_source *source);
 	void (*destroy)(struct usp_source *source);
 	struct usp_ids fds;
-	bool sees_kernel;
 	uint64_t lost_records; // Of mappings, forks and exits.
 };
 

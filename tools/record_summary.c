@@ -18,7 +18,8 @@ uint64_t usp_record_cpu_ns(const struct usp_record_options *options,
 	if (!options->session.pid || !options->session.event->is_clock)
 		return 0;
 	// An orphan's time passes to no process of the tree when it ends.
-	uint64_t cpu_ns = USP_MAX(status->user_ns, status->totals.running_weight);
+	uint64_t cpu_ns = USP_MAX(status->cpu_ns,
+				  status->totals.running_weight + status->totals.unsampled_weight);
 	return USP_MAX(cpu_ns, 1);
 }
 

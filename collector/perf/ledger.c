@@ -120,7 +120,7 @@ static void pay(struct usp_ledger *ledger, const struct thread *thread, enum usp
 
 // A clock leaves out what a host takes from its guest, and it includes the context switches. That
 // of a running thread may date from its switch in.
-static void correct(struct thread *thread, int64_t clock_ns)
+static void correct(const struct usp_ledger *ledger, struct thread *thread, int64_t clock_ns)
 {
 	int64_t margin_ns = clock_ns % (int64_t)COARSE_STEP_NS ? 0 : 2 * (int64_t)COARSE_STEP_NS;
 	int64_t least_ns = thread->clock_ns - (thread->in_ns ? thread->run_ns : 0) - margin_ns;
@@ -132,6 +132,9 @@ static void correct(struct thread *thread, int64_t clock_ns)
 		thread->owed_ns += thread->hidden_ns;
 		thread->hidden_ns = 0;
 	}
+	// By the context switches it is part of a wait, and that is in the profile.
+	if (ledger->context->options->profile.wall)
+		thread->hidden_ns = 0;
 }
 
 static void pay_excess(struct usp_ledger *ledger, struct thread *thread)
@@ -217,7 +220,7 @@ static void take_exit(struct usp_ledger *ledger, struct thread *thread)
 	// Its clock is there for as long as nobody has reaped it.
 	if (ledger->context->options->pid && thread->tid == thread->pid &&
 	    usp_proc_times(thread->pid, thread->tid, &times))
-		correct(thread, (int64_t)times.cpu_ns);
+		correct(ledger, thread, (int64_t)times.cpu_ns);
 	usp_map_remove(&ledger->threads, thread->tid);
 	close_thread(ledger, thread);
 }
@@ -250,7 +253,7 @@ void usp_ledger_take(struct usp_ledger *ledger, const struct usp_happening *happ
 		list(ledger, thread);
 		break;
 	case USP_HAPPENED_CLOCK:
-		correct(thread, (int64_t)happening->clock_ns);
+		correct(ledger, thread, (int64_t)happening->clock_ns);
 		pay_excess(ledger, thread);
 		if (thread->in_ns)
 			list(ledger, thread);

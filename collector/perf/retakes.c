@@ -4,30 +4,33 @@
 
 // A thread that has not been caught running by then keeps its samples as they are.
 #define PATIENCE_NS (500 * USP_MS)
-// A stop at the end of a system call is most often a sleeper's first moment, where it spends no
-// time. After so many, the thread really does little else.
+// A sample in user code is replaced by a stop there, and a tick in the kernel by a stop in a system
+// call. After so many of the other kind, the thread really does little else.
 enum { MAX_PASSED_STOPS = 50 };
 
 struct debt {
 	USP_VECTOR(struct usp_sample *) samples;
 	unsigned passed_stops;
+	uint64_t runs; // How often the thread had been given a CPU when it was asked to stop.
 };
 
-static void settle(struct usp_retakes *retakes, struct debt *debt,
-		   const struct usp_sample *replacement)
+static void submit_in_place_of(struct usp_retakes *retakes, const struct usp_sample *replacement,
+			       struct usp_sample *original)
 {
-	usp_vector_each (original, &debt->samples) {
-		struct usp_sample *sample = *original;
-		if (replacement) {
-			sample = usp_sample_create(replacement);
-			sample->time_ns = (*original)->time_ns;
-			sample->count = (*original)->count;
-			sample->weight = (*original)->weight;
-			sample->activity = USP_ACTIVITY_RUNNING;
-			usp_sample_destroy(*original);
-		}
-		usp_pipeline_submit(retakes->context->pipeline, sample);
-	}
+	struct usp_sample *sample = usp_sample_create(replacement);
+	sample->time_ns = original->time_ns;
+	sample->count = original->count;
+	sample->weight = original->weight;
+	sample->in_kernel = original->in_kernel;
+	sample->activity = USP_ACTIVITY_RUNNING;
+	usp_sample_destroy(original);
+	usp_pipeline_submit(retakes->context->pipeline, sample);
+}
+
+static void close_debt(struct usp_retakes *retakes, struct debt *debt)
+{
+	usp_vector_each (sample, &debt->samples)
+		usp_pipeline_submit(retakes->context->pipeline, *sample);
 	free(debt->samples.items);
 	free(debt);
 }
@@ -35,12 +38,23 @@ static void settle(struct usp_retakes *retakes, struct debt *debt,
 void usp_retakes_deinit(struct usp_retakes *retakes)
 {
 	usp_map_each (entry, &retakes->threads)
-		settle(retakes, entry->pointer, NULL);
+		close_debt(retakes, entry->pointer);
 	usp_map_deinit(&retakes->threads);
+}
+
+static bool has_interpreted_frames(const struct usp_sample *sample)
+{
+	for (size_t i = 0; i < USP_MAX_INTERPS; i++)
+		if (sample->captures[i].result == USP_CAPTURE_FRAMES)
+			return true;
+	return false;
 }
 
 static bool is_spoiled(const struct usp_retakes *retakes, const struct usp_sample *sample)
 {
+	if (sample->in_kernel && (!sample->held || !sample->walk.count ||
+				  (sample->search.first_proved && !has_interpreted_frames(sample))))
+		return true;
 	if (!sample->arch || sample->is_32_bit)
 		return false;
 	size_t runtimes = sample->plan->interps.count;
@@ -66,14 +80,22 @@ void usp_retakes_submit(struct usp_retakes *retakes, struct usp_sample *sample)
 	*usp_vector_add(&debt->samples) = sample;
 }
 
-// Returns whether there is still hope.
-static bool pursue(struct usp_retakes *retakes, const struct usp_sample *oldest)
+static uint64_t count_runs(pid_t pid, pid_t tid)
 {
+	struct usp_proc_times times;
+	return usp_proc_times(pid, tid, &times) ? times.runs : 0;
+}
+
+// Returns whether there is still hope.
+static bool pursue(struct usp_retakes *retakes, struct debt *debt)
+{
+	const struct usp_sample *oldest = debt->samples.items[0];
 	struct usp_proc_stat stat;
 	if (usp_now_ns() > oldest->time_ns + PATIENCE_NS)
 		return false;
 	if (usp_tracer_awaits(&retakes->inspector->tracer, oldest->tid))
 		return true;
+	debt->runs = count_runs(oldest->pid, oldest->tid);
 	return usp_proc_stat(oldest->pid, oldest->tid, &stat) && !usp_proc_is_dead(&stat) &&
 	       (stat.state != 'R' ||
 		usp_inspector_interrupt(retakes->inspector, oldest->pid, oldest->tid));
@@ -83,24 +105,64 @@ bool usp_retakes_pursue(struct usp_retakes *retakes)
 {
 	USP_CLEANUP(usp_ids_deinit) struct usp_ids hopeless = { 0 };
 	usp_map_each (entry, &retakes->threads)
-		if (!pursue(retakes, ((struct debt *)entry->pointer)->samples.items[0]))
+		if (!pursue(retakes, entry->pointer))
 			*usp_vector_add(&hopeless) = (pid_t)entry->key;
 	usp_vector_each (tid, &hopeless) {
-		settle(retakes, usp_map_pointer(&retakes->threads, *tid), NULL);
+		close_debt(retakes, usp_map_pointer(&retakes->threads, *tid));
 		usp_map_remove(&retakes->threads, *tid);
 	}
 	return retakes->threads.count;
+}
+
+// Or the time would go to a call that is known not to have had it.
+static bool has_proved_frames_of(const struct usp_sample *stop, const struct usp_sample *tick)
+{
+	const struct usp_walk *found = &tick->walk, *walk = &stop->walk;
+	size_t count = tick->held ? found->count - USP_MIN(found->count,
+							   USP_MAX(tick->search.first_proved, 1))
+				  : 0;
+	for (size_t i = 1; i <= count; i++)
+		if (i > walk->count ||
+		    walk->frames[walk->count - i].pc != found->frames[found->count - i].pc)
+			return false;
+	return true;
+}
+
+static bool can_replace(const struct debt *debt, const struct usp_stopped_thread *thread,
+			const struct usp_sample *stop, const struct usp_sample *original)
+{
+	// After an exec it is another program.
+	if (stop->plan->image != original->plan->image)
+		return false;
+	if (original->in_kernel)
+		return (thread->in_system_call || debt->passed_stops >= MAX_PASSED_STOPS) &&
+		       has_proved_frames_of(stop, original);
+	return !thread->in_system_call || debt->passed_stops >= MAX_PASSED_STOPS;
 }
 
 void usp_retakes_take_stop(struct usp_retakes *retakes, const struct usp_stopped_thread *thread,
 			   const struct usp_sample *sample)
 {
 	struct debt *debt = usp_map_pointer(&retakes->threads, thread->tid);
-	if (!debt || !sample || thread->was_waiting || usp_capture_in_doubt(sample) ||
-	    (thread->in_system_call && debt->passed_stops++ < MAX_PASSED_STOPS))
+	if (!debt || !sample || thread->was_waiting || usp_capture_in_doubt(sample))
 		return;
-	// After an exec it is another program.
-	bool same_image = sample->plan->image == debt->samples.items[0]->plan->image;
-	settle(retakes, debt, same_image ? sample : NULL);
+	// A sleeper that was waiting for a CPU stops as it leaves its sleep, where it spent none.
+	if (thread->in_system_call && count_runs(thread->pid, thread->tid) != debt->runs &&
+	    debt->passed_stops++ < MAX_PASSED_STOPS)
+		return;
+	size_t kept = 0;
+	usp_vector_each (original, &debt->samples) {
+		if (can_replace(debt, thread, sample, *original))
+			submit_in_place_of(retakes, sample, *original);
+		else if (debt->passed_stops >= MAX_PASSED_STOPS)
+			usp_pipeline_submit(retakes->context->pipeline, *original);
+		else
+			debt->samples.items[kept++] = *original;
+	}
+	debt->passed_stops = kept == debt->samples.count ? debt->passed_stops + 1 : 0;
+	debt->samples.count = kept;
+	if (kept)
+		return;
+	close_debt(retakes, debt);
 	usp_map_remove(&retakes->threads, thread->tid);
 }

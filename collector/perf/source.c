@@ -274,7 +274,6 @@ static struct usp_error *start(struct perf_source *perf)
 	struct usp_error *error = usp_perf_events_init(events, context->options);
 	if (error || (error = usp_perf_events_attach(events, context->options, &pids)))
 		return error;
-	perf->source.sees_kernel = !events->sample_attr.exclude_kernel;
 	// After the sideband has begun, so that no change falls between the two. With -a or
 	// --cgroup, a process is read when it is first heard of.
 	usp_vector_each (pid, &pids)

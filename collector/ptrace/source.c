@@ -191,6 +191,7 @@ static void sample_stop(struct ptrace_source *sampler, struct thread *thread,
 		return;
 	}
 	sample->activity = USP_ACTIVITY_RUNNING;
+	sample->in_kernel = stopped->in_system_call;
 	sample->count = count;
 	sample->weight = sample->count * sampler->period_ns;
 	thread->owed_cpu_ns -= (int64_t)sample->weight;
@@ -623,7 +624,7 @@ struct usp_error *usp_ptrace_source_create(const struct usp_source_context *cont
 		.let_go = let_go,
 		.finish = finish,
 		.destroy = destroy,
-		.sees_kernel = true,
+
 	};
 	sampler->context = context;
 	sampler->wall = context->options->profile.wall;

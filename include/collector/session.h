@@ -50,9 +50,8 @@ struct usp_session_status {
 	size_t process_count; // Living ones.
 	uint64_t lost_records; // Of mappings, forks and exits.
 	bool by_ptrace; // perf events were refused.
-	bool sees_kernel; // Time in the kernel is in the samples.
 	// CPU time of the process tree since the start; known only once the session has stopped.
-	uint64_t user_ns, kernel_ns;
+	uint64_t cpu_ns;
 };
 
 struct usp_session;
