@@ -162,8 +162,9 @@ static void try_hold(struct usp_diagnosis *diagnosis)
 
 static void try_privileged_perf(struct usp_diagnosis *diagnosis)
 {
-	struct usp_finding *finding = add(diagnosis, "kernel samples",
-					  "user time only; the summary gives the rest as a sum");
+	struct usp_finding *finding =
+		add(diagnosis, "kernel samples",
+		    "time in the kernel ends in [kernel], without its frames");
 	int code = usp_perf_events_try(usp_events, 0, true);
 	if (code)
 		blame_perf(finding, code, 1);

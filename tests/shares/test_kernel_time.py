@@ -73,3 +73,42 @@ def test_a_short_run_on_any_machine(box, language):
     timed.under("compute").require(lambda stack: not in_kernel(stack), 0.8, samples=20)
     # A slow machine fails more holds, and fails them unevenly.
     timed.require_shares(points=10)
+
+
+def test_calls_that_memory_cannot_tell_apart_go_to_none_of_them(box):
+    timed = Timed.record(box, *shares.kernel_time(box, "C", "pointer", 2))
+    found = timed.truth.found(timed.nanoseconds)
+    for function, seconds in timed.truth.functions.items():
+        assert found[function] / 1e9 < seconds + 0.03 * timed.truth.total, function
+    stacks = timed.recording.stacks.under("run_for").where(in_kernel)
+    stacks.require(lambda stack: stack.frames[-2] != "run_for", 0.99, samples=800)
+
+
+@pytest.mark.parametrize("disabled", ["", "process_vm_readv"])
+def test_the_search_does_not_grow_the_stack(box, disabled):
+    recording = box.record(box.cc("shares/workloads/system_calls.c"), 0.5,
+                           env={"UNSPOOL_DISABLE": disabled})
+    recording.stacks.require(lambda stack: stack.has("main", "read_random", "[kernel]"), 0.8)
+    before, after = recording.stdout.splitlines()
+    assert before == after
+
+
+def test_a_server_that_is_awake_for_microseconds_keeps_its_time(box):
+    timed = Timed.record(box, box.cc("shares/workloads/ping_pong.c"), 1)
+    assert timed.nanoseconds.total() / 1e9 == pytest.approx(timed.truth.total, rel=0.02, abs=0.01)
+    timed.recording.stacks.require(lambda stack: not stack.has("[unsampled]"), 0.5)
+
+
+def test_the_ptrace_sampler_marks_system_calls(box):
+    timed = Timed.record(box, *shares.kernel_time(box, "Python", "phases"),
+                         env={"UNSPOOL_DISABLE": "perf_event_open"})
+    timed.require_shares()
+    timed.under("long_calls").require(in_kernel, 0.9, samples=400)
+    timed.under("compute").require(lambda stack: not in_kernel(stack), 0.95)
+
+
+def test_an_erlang_stack_without_its_process_is_not_whole(box):
+    timed = Timed.record(box, *shares.kernel_time(box, "Erlang", "phases", 1.5),
+                         flags=["--hold=none"])
+    rootless = timed.recording.stacks.where(lambda stack: stack.frames[:1] == ("[jit]",))
+    rootless.require(lambda stack: not stack.whole, 1)

@@ -84,7 +84,7 @@ WORKLOADS = (
     *kernel_time("Erlang", "perf"),
     *kernel_time("C", "perf"),
     *kernel_time("C with frame pointers", "perf"),
-    Workload("napping processes beside busy ones", "python3 nappers.py 4.5", ("py-spy",)),
+    Workload("napping processes beside busy ones, by process", "python3 nappers.py 4.5", ("py-spy",)),
     Workload("threads that roam, 99 Hz", "./brief roaming 4 12", ("perf",), 99),
     Workload("threads of 5 ms, 99 Hz", "./brief threads 5 12", ("perf",), 99),
     Workload("processes of 2 ms, 99 Hz", "./brief processes 2 12", ("perf",), 99),

@@ -39,7 +39,8 @@ def measure(server: Program, load: list[str]) -> Seen:
     stacks = checks.read_folded(OUTPUT)
     kernel = Counter({stack: count for stack, count in stacks.items() if stack[-1] == "[kernel]"})
     checks.require(kernel.total() > 0, "no sample is in the kernel")
-    whole = checks.share(kernel, lambda stack: checks.is_whole(stack) and checks.is_verified(stack))
+    whole = checks.share(kernel, lambda stack: checks.is_whole(stack) and checks.is_verified(stack)
+                         and "[unknown]" not in stack)
     cpu = summary_seconds(done.stderr, "CPU time")
     return Seen(100 * whole, 100 * summary_seconds(done.stderr, "in the kernel") / cpu,
                 100 * summary_seconds(done.stderr, "sampled") / cpu,

@@ -1,0 +1,53 @@
+// What ticks.c, which takes the records, shares with alarms.c, which plans the reader's sleep.
+#pragma once
+
+#include "base/clock.h"
+#include "ticks.h"
+
+// The least that it takes a thread to get back to its code, and the kernel's shortest period.
+#define MIN_LATENCY_NS (10 * USP_US)
+
+enum {
+	// From a look to its probe's tick, in latencies. A system call that delays the look by less
+	// than this leaves the tick where it is.
+	REACH = 10,
+	FITFUL_REACHES = 3,
+	PROMPT = 3, // Nearly every wake-up takes fewer latencies.
+};
+
+static inline uint64_t period(const struct usp_ticks *ticks)
+{
+	return ticks->timers.period_ns;
+}
+
+static inline uint64_t latency(const struct usp_ticks *ticks)
+{
+	return USP_MAX(ticks->promptness.usual_ns, MIN_LATENCY_NS);
+}
+
+static inline uint64_t reach(const struct usp_ticks *ticks)
+{
+	return REACH * latency(ticks);
+}
+
+static inline bool drops_ticks(const struct usp_ticks *ticks)
+{
+	return ticks->events->sample_attr.exclude_kernel;
+}
+
+// Such a thread naps several times before its probe ticks. If the reader came each time that it
+// woke, no tick could fall in the first part of its work.
+static inline bool is_fitful(const struct usp_ticks *ticks, const struct usp_timer *timer)
+{
+	return timer && timer->burst_ns && timer->burst_ns < (float)reach(ticks) &&
+	       timer->awake_ns < 2 * reach(ticks);
+}
+
+// A timer runs for a moment before each switch in, and after each switch out.
+static inline uint64_t most_run(const struct usp_ticks *ticks, const struct usp_probe *probe)
+{
+	return probe->ran_ns + probe->naps * latency(ticks) / 2;
+}
+
+// Returns how many looks were due before that time.
+uint32_t usp_ticks_pass_looks(struct usp_ticks *ticks, uint64_t time_ns);
