@@ -274,15 +274,17 @@ void usp_capture_preempted(struct usp_capturer *capturer, struct usp_sample *dra
 }
 
 // The fault may have ended a moment ago, and then its registers lead nowhere.
-static bool unwind_from_fault(struct usp_capturer *capturer, struct usp_sample *draft)
+static bool unwind_from_fault(struct usp_capturer *capturer, struct usp_sample *draft,
+			      bool may_be_stale)
 {
 	draft->slice = copy_stack(capturer, stack_pointer(draft), STILL_SLICE_SIZE);
 	use_slice(capturer, draft);
 	struct usp_step_hook hook;
 	const struct usp_unwind_request request = start_walk(capturer, draft, &hook);
 	usp_unwind(capturer->unwinder, &request, &draft->regs, &draft->walk);
-	if (draft->walk.stop == USP_STOP_UNMAPPED || draft->walk.stop == USP_STOP_BAD_FRAME ||
-	    !usp_unwind_calls_agree(capturer->unwinder, &request, &draft->walk))
+	if (may_be_stale &&
+	    (draft->walk.stop == USP_STOP_UNMAPPED || draft->walk.stop == USP_STOP_BAD_FRAME ||
+	     !usp_unwind_calls_agree(capturer->unwinder, &request, &draft->walk)))
 		return false;
 	usp_stack_hints_note(draft->capture_plan->image, draft->tid, &draft->walk);
 	return true;
@@ -309,14 +311,16 @@ bool usp_capture_in_kernel(struct usp_capturer *capturer, struct usp_sample *dra
 		return false;
 	usp_live_init(&capturer->live, &plan->image->remote, draft->tid, READ_BUDGET);
 	draft->arch = usp_arch_host();
-	bool is_fault = entry == USP_ENTRY_FAULT && unwind_from_fault(capturer, draft);
+	bool is_fault = (entry == USP_ENTRY_FAULT || entry == USP_ENTRY_AFTER_FAULT) &&
+			unwind_from_fault(capturer, draft, entry == USP_ENTRY_AFTER_FAULT);
 	if (is_fault || search_stack(capturer, draft)) {
 		// A search would take the remains of the last system call for a page fault's stack.
-		if (!is_fault && entry != USP_ENTRY_SYSTEM_CALL)
+		if (entry == USP_ENTRY_UNKNOWN)
 			draft->search.first_proved = draft->walk.count;
 		capture_runtimes(capturer, draft);
 	}
-	if (is_fault && draft->walk.stop == USP_STOP_DEFERRED) {
+	if (is_fault &&
+	    (draft->walk.stop == USP_STOP_DEFERRED || draft->walk.stop == USP_STOP_UNMAPPED)) {
 		// The window takes the slice's room.
 		draft->slice = usp_cursor_of(NULL, 0);
 		draft->window_addr = stack_pointer(draft);

@@ -17,6 +17,7 @@ enum usp_kernel_entry {
 	USP_ENTRY_UNKNOWN,
 	USP_ENTRY_SYSTEM_CALL, // Or, seldom, an interrupt.
 	USP_ENTRY_FAULT,
+	USP_ENTRY_AFTER_FAULT, // That fault, unless the thread has had time for a system call.
 };
 
 struct usp_interp_capture {

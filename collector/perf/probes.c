@@ -136,7 +136,7 @@ enum usp_kernel_entry usp_probe_find_entry(const struct usp_probes *probes,
 		return USP_ENTRY_UNKNOWN;
 	struct usp_cursor bytes;
 	struct usp_record record;
-	bool has_ended = false;
+	bool has_ended = false, may_have_left = false;
 	uint64_t position = usp_ring_rewind(ring);
 	for (int i = 0; i < RECORDS_MAX && usp_ring_read(ring, &position, &bytes); i++) {
 		// The record of a fault's end has no registers, and parses as far as its time.
@@ -151,15 +151,16 @@ enum usp_kernel_entry usp_probe_find_entry(const struct usp_probes *probes,
 			continue;
 		}
 		if (!has_ended &&
-		    record.time_ns + (is_start ? FAULT_LASTS_NS : latency_ns) < out_ns)
+		    record.time_ns + (is_start ? FAULT_LASTS_NS : 2 * latency_ns) < out_ns)
 			break;
 		if (is_start)
 			return record.sample.abi == PERF_SAMPLE_REGS_ABI_64 &&
 					       usp_regs_from_perf(usp_arch_host(),
 								  attr->sample_regs_user,
 								  record.sample.regs.next, regs_ret)
-				       ? USP_ENTRY_FAULT
+				       ? may_have_left ? USP_ENTRY_AFTER_FAULT : USP_ENTRY_FAULT
 				       : USP_ENTRY_UNKNOWN;
+		may_have_left |= !has_ended && record.time_ns + latency_ns / 2 < out_ns;
 		has_ended = true;
 	}
 	return has_ended ? USP_ENTRY_UNKNOWN : USP_ENTRY_SYSTEM_CALL;

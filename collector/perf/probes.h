@@ -45,8 +45,8 @@ void usp_probe_disarm(const struct usp_probes *probes, struct usp_probe *probe);
 bool usp_probe_set_bell(const struct usp_probes *probes, struct usp_probe *probe, bool rings);
 // From now on, the thread's page faults can be told from its system calls.
 void usp_probe_watch_faults(const struct usp_probes *probes, struct usp_probe *probe);
-// How the thread, which left the CPU at `out_ns`, had come into the kernel. It takes up to
-// `latency_ns` from the end of a page fault to that switch. For a page fault, it gives the
+// How the thread, which left the CPU at `out_ns`, had come into the kernel. It takes
+// `latency_ns` from a tick to that switch. For a page fault, it gives the
 // registers.
 enum usp_kernel_entry usp_probe_find_entry(const struct usp_probes *probes,
 					   const struct usp_probe *probe, uint64_t in_ns,

@@ -5,12 +5,11 @@
 // A thread that has not been caught running by then keeps its samples as they are.
 #define PATIENCE_NS (500 * USP_MS)
 // A sample in user code is replaced by a stop there, and a tick in the kernel by a stop in a system
-// call. After so many of the other kind, the thread really does little else.
-enum { MAX_PASSED_STOPS = 50 };
+// call. After so long without one, the thread really does little else.
+#define FUSSY_NS (50 * USP_MS)
 
 struct debt {
 	USP_VECTOR(struct usp_sample *) samples;
-	unsigned passed_stops;
 	uint64_t runs; // How often the thread had been given a CPU when it was asked to stop.
 };
 
@@ -128,16 +127,14 @@ static bool has_proved_frames_of(const struct usp_sample *stop, const struct usp
 	return true;
 }
 
-static bool can_replace(const struct debt *debt, const struct usp_stopped_thread *thread,
-			const struct usp_sample *stop, const struct usp_sample *original)
+static bool can_replace(const struct usp_stopped_thread *thread, const struct usp_sample *stop,
+			const struct usp_sample *original)
 {
 	// After an exec it is another program.
-	if (stop->plan->image != original->plan->image)
-		return false;
-	if (original->in_kernel)
-		return (thread->in_system_call || debt->passed_stops >= MAX_PASSED_STOPS) &&
-		       has_proved_frames_of(stop, original);
-	return !thread->in_system_call || debt->passed_stops >= MAX_PASSED_STOPS;
+	return stop->plan->image == original->plan->image &&
+	       (original->in_kernel == thread->in_system_call ||
+		usp_now_ns() > original->time_ns + FUSSY_NS) &&
+	       (!original->in_kernel || has_proved_frames_of(stop, original));
 }
 
 void usp_retakes_take_stop(struct usp_retakes *retakes, const struct usp_stopped_thread *thread,
@@ -147,19 +144,19 @@ void usp_retakes_take_stop(struct usp_retakes *retakes, const struct usp_stopped
 	if (!debt || !sample || thread->was_waiting || usp_capture_in_doubt(sample))
 		return;
 	// A sleeper that was waiting for a CPU stops as it leaves its sleep, where it spent none.
-	if (thread->in_system_call && count_runs(thread->pid, thread->tid) != debt->runs &&
-	    debt->passed_stops++ < MAX_PASSED_STOPS)
-		return;
+	bool may_have_slept =
+		thread->in_system_call && count_runs(thread->pid, thread->tid) != debt->runs;
 	size_t kept = 0;
-	usp_vector_each (original, &debt->samples) {
-		if (can_replace(debt, thread, sample, *original))
-			submit_in_place_of(retakes, sample, *original);
-		else if (debt->passed_stops >= MAX_PASSED_STOPS)
-			usp_pipeline_submit(retakes->context->pipeline, *original);
+	usp_vector_each (item, &debt->samples) {
+		struct usp_sample *original = *item;
+		bool is_old = usp_now_ns() > original->time_ns + FUSSY_NS;
+		if ((is_old || !may_have_slept) && can_replace(thread, sample, original))
+			submit_in_place_of(retakes, sample, original);
+		else if (usp_now_ns() > original->time_ns + 2 * FUSSY_NS)
+			usp_pipeline_submit(retakes->context->pipeline, original);
 		else
-			debt->samples.items[kept++] = *original;
+			debt->samples.items[kept++] = original;
 	}
-	debt->passed_stops = kept == debt->samples.count ? debt->passed_stops + 1 : 0;
 	debt->samples.count = kept;
 	if (kept)
 		return;

@@ -70,7 +70,7 @@ static bool take_held(struct usp_ticks *ticks, struct usp_kernel_tick tick, uint
 	// A real-time thread's timer has no slack, so it cannot expire with the tick's.
 	tick.needs_proof |= ticks->grip == USP_GRIP_REALTIME;
 	tick.entry = usp_probe_find_entry(&ticks->probes, probe, in_ns, tick.time_ns,
-					  2 * latency(ticks), &tick.regs);
+					  latency(ticks), &tick.regs);
 	bool was_taken = ticks->sink->take(ticks->sink, &tick);
 	if (probe)
 		usp_probe_watch_faults(&ticks->probes, probe);
