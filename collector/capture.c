@@ -327,7 +327,8 @@ bool usp_capture_in_kernel(struct usp_capturer *capturer, struct usp_sample *dra
 		draft->window = copy_stack(capturer, draft->window_addr, WINDOW_SIZE);
 	}
 	draft->read_end_ns = usp_now_ns();
-	return is_fault || draft->search.first_proved < draft->walk.count;
+	return is_fault ||
+	       (draft->search.shows_system_call && draft->search.first_proved < draft->walk.count);
 }
 
 void usp_capture_still(struct usp_capturer *capturer, struct usp_sample *draft,

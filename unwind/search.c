@@ -444,12 +444,13 @@ bool usp_unwind_search(struct usp_unwinder *unwinder, const struct usp_unwind_re
 		ends = find_ends(&searcher);
 	const struct usp_search_node *node = ends.best ? ends.best : deepest_node(&searcher);
 	walk->count = search->first_proved = 0;
-	search->is_settled = false;
+	search->is_settled = search->shows_system_call = false;
 	if (!node)
 		return false;
 	if (searcher.lacks_rule || searcher.calls.gave_up || searcher.steps > STEPS_MAX)
 		ends = (struct ends){ 0 };
-	search->is_settled = ends.count == 1 && ends.reach.system_callers;
+	search->shows_system_call = ends.reach.system_callers;
+	search->is_settled = ends.count == 1 && search->shows_system_call;
 	bool knows_leaf = search->is_settled && is_exact(ends.reach);
 	walk_from(&searcher, node, knows_leaf ? ends.reach.system_caller_addr : 0);
 	search->first_proved = index_of(walk, ends.shared);

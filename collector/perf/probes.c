@@ -86,7 +86,7 @@ bool usp_probe_arm(const struct usp_probes *probes, struct usp_probe *probe, uin
 	}
 	probe->is_armed = true;
 	probe->tick_ns = delay_ns;
-	probe->ran_ns = probe->naps = 0;
+	probe->ran_ns = probe->runs = 0;
 	return ioctl(probe->timer_fd, PERF_EVENT_IOC_PERIOD, &delay_ns) == 0 &&
 	       ioctl(probe->timer_fd, PERF_EVENT_IOC_ENABLE, 0) == 0;
 }

@@ -21,7 +21,7 @@ struct usp_probe {
 	bool is_armed;
 	bool spans_naps; // It runs on through them, and the reader waits for its tick alone.
 	uint32_t count; // How many periods the tick stands for, or 0 if none is wanted.
-	uint32_t tries, naps; // The second since it was armed.
+	uint32_t tries, runs; // The second since it was armed.
 };
 
 struct usp_probes {

@@ -131,7 +131,7 @@ static void follow_probe(struct usp_ticks *ticks, const struct usp_record *recor
 	if (!probe || !probe->is_armed || record->time_ns <= probe->used_ns)
 		return;
 	probe->ran_ns += record->time_ns - in_ns;
-	probe->naps += !was_preempted(record);
+	probe->runs++;
 	const bool woke_us =
 		probe->spans_naps && drops_ticks(ticks) && may_have_woken(ticks, record);
 	if ((woke_us ? most_run(ticks, probe) : probe->ran_ns) <
@@ -144,6 +144,14 @@ static void follow_probe(struct usp_ticks *ticks, const struct usp_record *recor
 	bool is_held = was_preempted(record) || late_ns < PROMPT * latency(ticks);
 	if (probe->spans_naps)
 		is_held = woke_us;
+	// Any other timer can have woken the reader too, and then the tick is yet to come.
+	if (woke_us && probe->ran_ns < probe->tick_ns &&
+	    usp_arch_host()->link_reg == USP_REG_COUNT) {
+		tick.needs_proof = tick.is_optional = true;
+		if (take_held(ticks, tick, in_ns))
+			usp_probe_disarm(&ticks->probes, probe);
+		return;
+	}
 	usp_probe_disarm(&ticks->probes, probe);
 	if (!drops_ticks(ticks))
 		return;
@@ -163,14 +171,12 @@ static void start_probe(struct usp_ticks *ticks, const struct usp_lane *lane, pi
 	if (probe->is_refused)
 		return;
 	usp_probe_watch_faults(&ticks->probes, probe);
-	if (!probe->count) {
-		probe->spans_naps =
-			is_fitful(ticks, usp_timers_find(&ticks->timers, ticks->last.stream_id));
-		probe->tick_ns = delay_ns + probe->spans_naps * FITFUL_REACHES * reach(ticks);
-		probe->ran_ns = 0;
-		probe->lane = lane;
-	}
-	probe->count += count;
+	probe->spans_naps =
+		is_fitful(ticks, usp_timers_find(&ticks->timers, ticks->last.stream_id));
+	probe->tick_ns = delay_ns + probe->spans_naps * FITFUL_REACHES * reach(ticks);
+	probe->ran_ns = 0;
+	probe->lane = lane;
+	probe->count = count;
 }
 
 static bool may_excuse_lateness(const struct usp_ticks *ticks, const struct usp_timer *timer)
@@ -189,10 +195,16 @@ static void look(struct usp_ticks *ticks, const struct usp_lane *lane,
 	usp_ticks_pass_looks(ticks, in_ns);
 	uint64_t late_ns = record->time_ns - ticks->due_ns;
 	uint32_t count = usp_ticks_pass_looks(ticks, record->time_ns);
-	if (!count || !can_hold(ticks, record->tid))
-		return;
 	// Beyond that, the kernel's timer has taken over.
 	count = USP_MIN(count, OVERDUE_PERIODS + 1U);
+	// While it waits for a probe, the reader does not come for a look.
+	struct usp_probe *pending = usp_probes_find(&ticks->probes, record->tid);
+	if (pending && pending->count) {
+		pending->count += count;
+		return;
+	}
+	if (!count || !can_hold(ticks, record->tid))
+		return;
 	if (was_preempted(record))
 		usp_promptness_judge(&ticks->promptness, late_ns);
 	uint64_t reach_ns = reach(ticks);

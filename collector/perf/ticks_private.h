@@ -35,18 +35,21 @@ static inline bool drops_ticks(const struct usp_ticks *ticks)
 	return ticks->events->sample_attr.exclude_kernel;
 }
 
-// Such a thread naps several times before its probe ticks. If the reader came each time that it
-// woke, no tick could fall in the first part of its work.
+// The reader cannot come each time that such a thread wakes. No tick would fall in the first part
+// of its work, and after so short a nap the scheduler would often refuse.
 static inline bool is_fitful(const struct usp_ticks *ticks, const struct usp_timer *timer)
 {
-	return timer && timer->burst_ns && timer->burst_ns < (float)reach(ticks) &&
-	       timer->awake_ns < 2 * reach(ticks);
+	if (!timer || !timer->nap_ns ||
+	    (float)timer->awake_ns > 4 * timer->burst_ns + (float)reach(ticks))
+		return false;
+	return USP_MIN(timer->burst_ns, timer->nap_ns) < 1.5F * (float)reach(ticks) &&
+	       timer->burst_ns < (float)(8 * reach(ticks));
 }
 
 // A timer runs for a moment before each switch in, and after each switch out.
 static inline uint64_t most_run(const struct usp_ticks *ticks, const struct usp_probe *probe)
 {
-	return probe->ran_ns + probe->naps * latency(ticks) / 2;
+	return probe->ran_ns + probe->runs * latency(ticks) / 2;
 }
 
 // Returns how many looks were due before that time.

@@ -66,9 +66,18 @@ static struct usp_timer *timer_of(struct usp_timers *timers, const struct usp_re
 	return timer;
 }
 
+static void follow(float *usual_ns, uint64_t span_ns)
+{
+	*usual_ns += (*usual_ns ? BURST_WEIGHT : 1) * ((float)span_ns - *usual_ns);
+}
+
 void usp_timers_switch_in(struct usp_timers *timers, const struct usp_record *record)
 {
 	struct usp_timer *timer = timer_of(timers, record);
+	// It may have been on another CPU for a while.
+	if (timer->is_blocked)
+		follow(&timer->nap_ns, USP_MIN(record->time_ns - timer->out_ns, AWAY_NS));
+	timer->is_blocked = false;
 	if (record->time_ns > timer->out_ns + AWAY_NS)
 		timer->steady_ns = 0;
 	timer->in_ns = timer->counted_ns = record->time_ns;
@@ -141,9 +150,8 @@ struct usp_dropped_ticks usp_timers_switch_out(struct usp_timers *timers,
 	timer->in_ns = 0;
 	timer->out_ns = now_ns;
 	if (!(record->misc & PERF_RECORD_MISC_SWITCH_OUT_PREEMPT)) {
-		timer->burst_ns +=
-			timer->burst_ns ? BURST_WEIGHT * ((float)timer->awake_ns - timer->burst_ns)
-					: (float)timer->awake_ns;
+		follow(&timer->burst_ns, timer->awake_ns);
+		timer->is_blocked = true;
 		timer->steady_ns = timer->awake_ns = 0;
 	}
 	return ticks;

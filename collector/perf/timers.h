@@ -15,7 +15,8 @@ struct usp_timer {
 	uint32_t runs; // Since its last sample.
 	uint64_t steady_ns; // How long it has run since it last lost the CPU for a while.
 	uint64_t awake_ns; // How long it has run since it last blocked.
-	float burst_ns; // How long it usually does.
+	float burst_ns, nap_ns; // How long it usually does, and usually blocks.
+	bool is_blocked;
 	float kernel_share; // Of its recent ticks.
 };
 

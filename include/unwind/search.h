@@ -20,7 +20,8 @@ struct usp_search {
 	// likeliest, and so is the whole walk if this is its count.
 	size_t first_proved;
 	uint64_t lowest_sp; // Of any branch, or 0.
-	bool is_settled; // The branch is the only one, and ends in a function with a system call.
+	bool shows_system_call; // A branch ends in a function with a system call.
+	bool is_settled; // And there is no other.
 	// Return addresses whose rules could not be found during the hold. See usp_unwind_learn.
 	uint64_t wanted[USP_SEARCH_WANTED_MAX];
 };
