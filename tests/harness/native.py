@@ -44,7 +44,8 @@ NEED_HOLD = ("deep", "huge", "altstack")
 
 def user_names(stack):
     # run_cases is inlined into main, and so is seen only with DWARF.
-    return [name for name in stack.names if name != "run_cases" and not name.endswith("_[k]")]
+    return [name for name in stack.names
+            if name not in ("run_cases", "[kernel]") and not name.endswith("_[k]")]
 
 
 def outline(stack):
@@ -64,6 +65,8 @@ def is_right(stack):
 def check(stacks, case, at_least=0.995, samples=400):
     """Requires whole and right stacks of a case."""
     stacks = stacks.where(lambda stack: stack.process == case)
+    # A tick in the kernel has no registers, so it may have no frames. Those that it has are right.
+    stacks = stacks.without_bare_ticks()
     if case in NEED_HOLD:
         print(f"{stacks.share(lambda stack: stack.verified):.2%} verified")
         stacks, samples = stacks.where(lambda stack: stack.verified), samples // 8
@@ -74,7 +77,7 @@ def check(stacks, case, at_least=0.995, samples=400):
 
 def check_jit(stacks, samples):
     """Requires that generated code loses no caller unmarked, and is mostly whole where it can."""
-    stacks = stacks.where(lambda stack: stack.process in JIT_CASES)
+    stacks = stacks.where(lambda stack: stack.process in JIT_CASES).without_bare_ticks()
     stacks.where(lambda stack: stack.whole).require(is_right, 0.998, samples)
     for case in ("jit", "frameless"):
         stacks.under(case, "[jit]", "[jit]").require(is_right, 0.99, samples // 20)

@@ -25,10 +25,6 @@ class Stack(NamedTuple):
     def verified(self):
         return "[unverified]" not in self.markers
 
-    @property
-    def in_kernel(self):
-        return self.frames[-1:] == ("[kernel]",)
-
     def has(self, *names):
         """Whether these names occur in this order, with any others between."""
         rest = iter(self.names)
@@ -57,9 +53,9 @@ class Stacks(Counter):
     def where(self, test):
         return Stacks({stack: count for stack, count in self.items() if test(stack)})
 
-    def in_user_code(self):
-        """The samples that came with registers."""
-        return self.where(lambda stack: stack.frames[-1:] not in (("[kernel]",), ("[unsampled]",)))
+    def without_bare_ticks(self):
+        """Leaves out the time for which no frame is claimed. tests/shares bounds that time."""
+        return self.where(lambda stack: stack.frames not in (("[kernel]",), ("[unsampled]",)))
 
     def under(self, *names):
         return self.where(lambda stack: stack.has(*names))

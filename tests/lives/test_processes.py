@@ -33,7 +33,7 @@ def test_hundreds_of_brief_processes(built):
     for name in ("alpha", "omega"):
         require_work(stacks, f"{name}_work", "main", process=name, samples=750)
     require_no_mixup(stacks)
-    stacks.require(lambda stack: stack.whole, 0.97)
+    stacks.without_bare_ticks().require(lambda stack: stack.whole, 0.97)
 
 
 def test_hundreds_of_brief_threads_that_change_cpu(built):

@@ -26,7 +26,8 @@ BUILDS = {
 
 
 def record(box, program, cases, milliseconds=200, flags=()):
-    return box.record(program, milliseconds, *cases, flags=(*RATE, *flags)).stacks
+    stacks = box.record(program, milliseconds, *cases, flags=(*RATE, *flags)).stacks
+    return stacks.without_bare_ticks()
 
 
 @pytest.fixture(scope="module")

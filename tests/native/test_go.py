@@ -33,7 +33,7 @@ def build(box, *flags, go="go", cgo=True):
 def check(box, program, case):
     # Its first samples wait for the rules of crosscall2, on a busy machine for some milliseconds.
     milliseconds = 1200 if case == "callback" else 300
-    stacks = box.record(program, milliseconds, case, flags=("-F", 2999)).stacks
+    stacks = box.record(program, milliseconds, case, flags=("-F", 2999)).stacks.without_bare_ticks()
     print(f"{stacks.share(lambda stack: stack.whole):.2%} whole")
     # The other stack, and the goroutine that leads to it, can be read only during a hold.
     stacks = stacks.where(lambda stack: stack.verified)

@@ -10,7 +10,7 @@ SIGNING = "-mbranch-protection=standard" if ARCH == "arm64" else "-fcf-protectio
 
 
 def check(stacks, cases):
-    stacks = stacks.where(lambda stack: stack.process in cases)
+    stacks = stacks.where(lambda stack: stack.process in cases).without_bare_ticks()
     assert {stack.process for stack in stacks if stack.whole} == set(cases)
     stacks.where(lambda stack: stack.verified).require(native.is_right, 0.995, 50 * len(cases))
 
@@ -31,7 +31,7 @@ def test_frame_pointers_without_cfi(box):
 
 @pytest.mark.guest_long
 def test_assembly_outside_the_abi(box):
-    stacks = box.record(box.cc("native/workloads/codec.c"), 100000, 500).stacks
+    stacks = box.record(box.cc("native/workloads/codec.c"), 100000, 500).stacks.without_bare_ticks()
     stacks = stacks.where(lambda stack: stack.verified and not stack.has("_dl_start"))
     stacks.require(lambda stack: stack.whole and stack.has("main"), 0.97, 200)
     # Both subroutines stand between main's callee and the sample.

@@ -25,7 +25,8 @@ def test_stripped_debian_program(box, command):
     box.need(command[0])
     source = "#include <map>\nint f(std::map<int, int> &m) { return m[1]; }"
     stacks = box.record(*command, flags=("-F", 2999), input=source).stacks
-    stacks.require(is_whole, 0.995, 400)
+    stacks.require(is_whole, 0.85)
+    stacks.without_bare_ticks().require(is_whole, 0.995, 400)
 
 
 def test_shares_of_three_callers(box):
@@ -50,7 +51,7 @@ def test_openssl_assembly(box, algorithms):
     seconds, rate = (3, 999) if "sha512" in algorithms else (1, 2999)
     stacks = box.record("openssl", "speed", "-seconds", seconds, *algorithms,
                         flags=("-F", rate)).stacks
-    stacks.require(is_whole, 0.98, 200)
+    stacks.without_bare_ticks().require(is_whole, 0.98, 200)
 
 
 @pytest.mark.parametrize("stripped", [False, True], ids=["as installed", "stripped"])
@@ -58,7 +59,7 @@ def test_node(box, stripped):
     box.need("node")
     if stripped:
         box.run("sh", "-c", 'strip -o node "$(command -v node)"')
-    stacks = box.record("./node" if stripped else "node", "-e", NODE).stacks
+    stacks = box.record("./node" if stripped else "node", "-e", NODE).stacks.without_bare_ticks()
     stacks.require(is_whole, 0.96, 400)
     stacks.where(is_whole).under("[jit]").require(
         lambda stack: stack.has("__libc_start_main", "[jit]"), 1)
@@ -67,7 +68,7 @@ def test_node(box, stripped):
 def test_rust(box):
     box.need("rustc")
     box.run("rustc", "-O", box.copy("native/workloads/crab.rs"))
-    stacks = box.record("./crab", 400, flags=("-F", 2999)).stacks
+    stacks = box.record("./crab", 400, flags=("-F", 2999)).stacks.without_bare_ticks()
     stacks.require(is_whole, 0.995, 600)
     compared = stacks.under("crab::compare")
     compared.require(lambda stack: stack.has("crab::work", "crab::sorting", "crab::compare"), 1)

@@ -115,7 +115,10 @@ def test_a_stopped_unspool_loses_samples_and_counts_them(box, busy):
     summary = unspool.communicate()[1]
     lost = int(summary.split("lost ")[1].split()[0])
     assert lost > 500 and "lost in a full ring" in summary
-    assert live.read_back(box, "x.pb.gz").samples + lost == pytest.approx(1000, rel=0.1)
+    stacks = live.read_back(box, "x.pb.gz")
+    assert stacks.samples == pytest.approx(1000, rel=0.03)
+    assert stacks.under("[unsampled]").samples == pytest.approx(lost, rel=0.1)
+    assert "unsampled: samples were lost" in summary
 
 
 def test_the_checkpoint_opens_after_a_kill(box, busy):
