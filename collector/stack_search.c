@@ -132,6 +132,9 @@ static bool search_around(const struct search *search, struct stack *stack, size
 	bool found =
 		usp_unwind_search(search->unwinder, search->request, &draft->search, &draft->walk);
 	note_lowest(stack, draft->search.lowest_sp);
+	// The last frame of a truncated walk may have ended since.
+	if (draft->walk.stop != USP_STOP_ROOT && draft->walk.stop != USP_STOP_MAX_DEPTH)
+		draft->search.first_proved = draft->walk.count;
 	return found;
 }
 

@@ -20,7 +20,7 @@ enum {
 	DESCRIPTORS_PER_PROBE = 4,
 	MAX_PROBES_PER_CPU = 64,
 	// A probe's timer repeats quickly while its reader is late. The hold reads the rest.
-	PROBE_SLICE = 4 << 10,
+	PROBE_SLICE = 8 << 10,
 };
 
 const struct usp_event usp_events[] = {

@@ -105,6 +105,11 @@ static void weigh(struct usp_ledger *ledger, struct thread *thread, struct usp_s
 	thread->owed_ns -= count * period_ns;
 }
 
+void usp_ledger_note_loss(struct usp_ledger *ledger)
+{
+	ledger->lost_until_ns = usp_now_ns() + LOSS_LASTS_NS;
+}
+
 static enum usp_gap why_owed(const struct usp_ledger *ledger, enum usp_gap usual)
 {
 	return usp_now_ns() < ledger->lost_until_ns ? USP_GAP_LOST : usual;
@@ -290,7 +295,7 @@ void usp_ledger_read_clocks(struct usp_ledger *ledger, size_t max_count,
 {
 	const struct usp_totals totals = usp_pipeline_totals(ledger->context->pipeline);
 	if (usp_totals_lost(&totals) != ledger->lost)
-		ledger->lost_until_ns = usp_now_ns() + LOSS_LASTS_NS;
+		usp_ledger_note_loss(ledger);
 	ledger->lost = usp_totals_lost(&totals);
 	if (usp_now_ns() >= ledger->sweep_ns) {
 		close_ended(ledger);

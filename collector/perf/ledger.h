@@ -23,5 +23,7 @@ void usp_ledger_take(struct usp_ledger *ledger, const struct usp_happening *happ
 // Appends readings of up to `max_count` clocks, which come back to it in their turn.
 void usp_ledger_read_clocks(struct usp_ledger *ledger, size_t max_count,
 			    struct usp_happenings *happenings);
+// What is owed in the next moments is put down to lost samples.
+void usp_ledger_note_loss(struct usp_ledger *ledger);
 // Submits what is owed for the threads that have ended.
 void usp_ledger_flush(struct usp_ledger *ledger);

@@ -59,6 +59,7 @@ struct usp_reader {
 	struct usp_happenings happenings;
 	atomic_size_t waiting_bytes; // Read without the lock too.
 	atomic_bool lacks_rules; // Likewise. A waiting sample needs a worker to find its rules.
+	atomic_bool was_overrun; // Likewise.
 	uint64_t lost[USP_LOSS_COUNT];
 	struct feed feeds[USP_MAX_LANES];
 };
@@ -308,6 +309,8 @@ static void release(struct usp_reader *reader, struct feed *feed)
 {
 	size_t room = usp_ring_release(&feed->lane->ring);
 	feed->was_full |= room < feed->lane->ring.size / 4;
+	if (room < reader->events->sample_attr.sample_stack_user + SWITCH_ROOM)
+		reader->was_overrun = true;
 	if (room < SWITCH_ROOM)
 		*usp_vector_add(&reader->happenings) = (struct usp_happening){
 			.time_ns = feed->last_record_ns,
@@ -498,6 +501,11 @@ void usp_reader_join(struct usp_reader *reader)
 bool usp_reader_is_urgent(const struct usp_reader *reader)
 {
 	return reader->waiting_bytes >= URGENT_BYTES || reader->lacks_rules;
+}
+
+bool usp_reader_was_overrun(struct usp_reader *reader)
+{
+	return atomic_exchange(&reader->was_overrun, false);
 }
 
 uint64_t usp_reader_collect(struct usp_reader *reader, uint64_t now_ns,

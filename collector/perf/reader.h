@@ -25,3 +25,5 @@ bool usp_reader_is_urgent(const struct usp_reader *reader);
 // read before the call. Returns the time before which nothing more will come. It never waits.
 uint64_t usp_reader_collect(struct usp_reader *reader, uint64_t now_ns,
 			    struct usp_happenings *happenings);
+// Whether a ring has had no room for a sample since the last call. The kernel tells only later.
+bool usp_reader_was_overrun(struct usp_reader *reader);

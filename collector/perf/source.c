@@ -96,6 +96,8 @@ static void pass_on(struct perf_source *perf, uint64_t now_ns)
 		uint64_t read_ns =
 			usp_reader_collect(perf->readers[i], now_ns, &perf->order.pending);
 		horizon_ns = USP_MIN(horizon_ns, read_ns);
+		if (usp_reader_was_overrun(perf->readers[i]))
+			usp_ledger_note_loss(&perf->ledger);
 	}
 	usp_order_release(&perf->order, horizon_ns, take, perf);
 	if (perf->order.pending.count)

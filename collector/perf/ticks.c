@@ -11,6 +11,7 @@ enum {
 	PERIODS_PER_MISS = 32,
 	MAX_PERIODS_WANTED = 256,
 	OVERDUE_PERIODS = 2,
+	REACH_GROWTH_DIVISOR = 128,
 	// A late look is put down to the kernel only if that is this much likelier than the
 	// scheduler.
 	KERNEL_ODDS = 4,
@@ -207,15 +208,18 @@ static void look(struct usp_ticks *ticks, const struct usp_lane *lane,
 		return;
 	if (was_preempted(record))
 		usp_promptness_judge(&ticks->promptness, late_ns);
-	uint64_t reach_ns = reach(ticks);
-	if (late_ns < reach_ns) {
-		start_probe(ticks, lane, record->tid, reach_ns - late_ns, count);
+	const struct usp_timer *timer = usp_timers_find(&ticks->timers, record->stream_id);
+	if (late_ns < reach(ticks)) {
+		// No tick can fall in a thread's first stretch of that length, so it starts short.
+		uint64_t reach_ns =
+			USP_MIN(reach(ticks),
+				PROMPT * latency(ticks) + timer->total_ns / REACH_GROWTH_DIVISOR);
+		start_probe(ticks, lane, record->tid, reach_ns - USP_MIN(reach_ns, late_ns), count);
 		return;
 	}
 	struct usp_kernel_tick tick = tick_at(record, count);
 	tick.is_probe = tick.needs_proof = tick.is_optional = true;
-	if (was_preempted(record) &&
-	    may_excuse_lateness(ticks, usp_timers_find(&ticks->timers, record->stream_id)) &&
+	if (was_preempted(record) && may_excuse_lateness(ticks, timer) &&
 	    take_held(ticks, tick, in_ns))
 		return;
 	usp_ticks_note_hold(ticks, false);

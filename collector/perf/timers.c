@@ -96,6 +96,7 @@ static int64_t count_up_to(struct usp_timer *timer, uint64_t time_ns)
 	timer->used_ns += (int64_t)span_ns;
 	timer->steady_ns += span_ns;
 	timer->awake_ns += span_ns;
+	timer->total_ns += span_ns;
 	return (int64_t)span_ns;
 }
 

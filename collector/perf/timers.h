@@ -14,6 +14,7 @@ struct usp_timer {
 	uint64_t counted_ns;
 	uint32_t runs; // Since its last sample.
 	uint64_t steady_ns; // How long it has run since it last lost the CPU for a while.
+	uint64_t total_ns; // How long it has run on this CPU.
 	uint64_t awake_ns; // How long it has run since it last blocked.
 	float burst_ns, nap_ns; // How long it usually does, and usually blocks.
 	bool is_blocked;

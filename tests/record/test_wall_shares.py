@@ -59,8 +59,12 @@ def test_waits_of_50_microseconds_have_their_share(box, waits, env, language):
         box.need(language)
         script = box.copy("record/workloads/waits." + ("rb" if language == "ruby" else "py"))
         command = [language, script, 2]
-    # A tenth of such a step is CPU time, which other tests judge.
-    Timed(box, *command, env=env).require_shares(2 * MAX_POINTS)
+    timed = Timed(box, *command, env=env)
+    # A tenth of such a step is CPU time, and a tick between two short naps may get no frames.
+    bare = 100 * timed.stacks.where(lambda stack: stack.frames == ("[kernel]",)).samples / 999
+    errors = timed.errors().values()
+    assert max(errors) < 2 * MAX_POINTS, timed.stacks.show()
+    assert min(errors) > -2 * MAX_POINTS - bare / timed.total, timed.stacks.show()
 
 
 @SAMPLERS

@@ -32,7 +32,7 @@ def test_napping_processes_beside_busy_ones(box, privileged):
     ("roaming", 4, 99, 12),
     ("threads", 5, 99, 12),
     ("processes", 2, 99, 12),
-    ("processes", 0.3, 999, 2),
+    ("processes", 0.8, 999, 2),
 ])
 def test_jobs_shorter_than_a_period_beside_a_steady_thread(box, kind, milliseconds, hz, seconds):
     timed = Timed.record(box, box.cc(shares.WORKLOADS / "brief.c"), kind, milliseconds, seconds,

@@ -104,7 +104,12 @@ def phases_in(stacks):
 
 def test_speedscope_has_each_thread_in_time_order(module_box, recorded, readers):
     threads = read_speedscope(module_box.path / "live.speedscope.json", readers)
-    assert sum(map(len, threads.values())) == recorded.samples
+    # One entry may stand for several periods.
+    weights = [weight for samples in threads.values() for _, weight in samples]
+    assert sum(weights) == recorded.samples * (10**9 // 999)
+    # The time of a process's start and end belongs to none of its threads.
+    threads = {name: samples for name, samples in threads.items()
+               if any(stack != ["[unsampled]"] for stack, _ in samples)}
     orders = {HOSTILE in name: phases_in(stack for stack, _ in samples)
               for name, samples in threads.items()}
     assert len(threads) == 2 and orders == {False: PHASES, True: PHASES[::-1]}
@@ -113,16 +118,20 @@ def test_speedscope_has_each_thread_in_time_order(module_box, recorded, readers)
 def test_speedscope_app_opens_it(module_box, recorded, readers, chromium):
     data = base64.b64encode((module_box.path / "live.speedscope.json").read_bytes()).decode()
     script = module_box.path / "load.js"
+    count = len(json.loads((module_box.path / "live.speedscope.json").read_text())["profiles"])
     script.write_text(f"speedscope.loadFileFromBase64('live.speedscope.json', '{data}')")
     app = readers / "speedscope/dist/release/index.html"
     chromium.get(f"{app.as_uri()}#localProfilePath={script}")
     WebDriverWait(chromium, 60).until(lambda driver: driver.title == "phases - speedscope")
-    WebDriverWait(chromium, 60).until(lambda driver: "/2)" in driver.execute_script(
+    WebDriverWait(chromium, 60).until(lambda driver: f"/{count})" in driver.execute_script(
         "return document.body.textContent"))
 
 
 def test_firefox_has_each_thread_in_time_order(module_box, recorded):
     threads = json.loads((module_box.path / "live.firefox.json").read_text())["threads"]
+    # The time of a process's start and end belongs to none of its threads.
+    threads = [thread for thread in threads
+               if any(stack != ["[unsampled]"] for stack in firefox_stacks(thread))]
     assert {thread["name"]: phases_in(firefox_stacks(thread)) for thread in threads} == {
         "phases": PHASES, HOSTILE: PHASES[::-1]}
     for thread in threads:
