@@ -16,7 +16,7 @@
 enum {
 	MIN_REST_PERIODS = 32,
 	MAX_REST_PERIODS = 4096,
-	MIN_LATENCIES_PER_PERIOD = 3 * REACH,
+	MIN_REACHES_PER_PERIOD = 3,
 	IDLE_PERIODS = 3,
 	MAX_PROBE_TRIES = 6,
 };
@@ -55,7 +55,7 @@ static void rest_probes(struct usp_ticks *ticks, uint64_t now_ns)
 static void choose_sampler(struct usp_ticks *ticks, uint64_t now_ns)
 {
 	if (ticks->wanted_ns <= 0 || !ticks->events->probes_per_cpu ||
-	    period(ticks) < MIN_LATENCIES_PER_PERIOD * latency(ticks)) {
+	    period(ticks) < MIN_REACHES_PER_PERIOD * reach(ticks)) {
 		ticks->probing_since_ns = 0;
 	} else if (ticks->probing_since_ns) {
 		if (ticks->hold_success < MIN_SUCCESS_TO_GO_ON)

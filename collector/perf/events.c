@@ -13,6 +13,9 @@
 #include <sys/resource.h>
 #include <sys/syscall.h>
 
+// In a guest, a tick with its copy of the stack can take a quarter of this.
+#define MIN_PROBE_NS (40 * USP_US)
+
 enum {
 	MAX_ATTACH_ROUNDS = 8,
 	// For modules, outputs and each reader's io_uring.
@@ -233,9 +236,19 @@ static uint64_t count_spare_descriptors(const struct usp_perf_events *events, si
 	return needed <= limit.rlim_cur ? limit.rlim_cur - needed + 1 : 0;
 }
 
+// No probe may be throttled: to throttle a software clock hangs Linux 6.16 and 6.17.
+static uint64_t shortest_probe_ns(void)
+{
+	long rate;
+	if (!usp_proc_number("/proc/sys/kernel/perf_event_max_sample_rate", &rate) || rate <= 0)
+		return MIN_PROBE_NS;
+	return USP_MAX(2 * USP_SECOND / rate, MIN_PROBE_NS);
+}
+
 // Probes are left out where descriptors or locked memory are short.
 static void map_probe_rings(struct usp_perf_events *events, size_t thread_count)
 {
+	events->min_probe_ns = shortest_probe_ns();
 	events->probes_per_cpu = 1;
 	// Modules need their half of what is left.
 	events->probes_per_cpu = USP_MIN(count_spare_descriptors(events, thread_count) / 2 /

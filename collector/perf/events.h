@@ -31,6 +31,7 @@ struct usp_perf_events {
 	// Whether each thread has a timer of its own, on each CPU. See ticks.h.
 	bool has_thread_timers;
 	size_t probes_per_cpu; // How many threads a reader may open events on. It may be 0.
+	uint64_t min_probe_ns; // The shortest period that a probe may have.
 	uint64_t last_id; // Any event with a higher id is a probe's.
 	struct usp_ids idle_fds;
 	struct usp_cpu_rings *cpus;

@@ -84,6 +84,7 @@ bool usp_probe_arm(const struct usp_probes *probes, struct usp_probe *probe, uin
 		probe->is_refused = true;
 		return false;
 	}
+	delay_ns = USP_MAX(delay_ns, probes->events->min_probe_ns);
 	probe->is_armed = true;
 	probe->tick_ns = delay_ns;
 	probe->ran_ns = probe->runs = 0;

@@ -478,6 +478,16 @@ void usp_reader_destroy(struct usp_reader *reader)
 	free(reader);
 }
 
+void usp_reader_let_go(struct usp_reader *reader)
+{
+	const struct timespec due = patience();
+	if (pthread_mutex_timedlock(&reader->lock, &due) != 0)
+		return;
+	usp_ticks_stop_probing(&reader->ticks);
+	reader->ticks.rest_until_ns = usp_now_ns() + USP_SECOND;
+	pthread_mutex_unlock(&reader->lock);
+}
+
 void usp_reader_ask_to_stop(struct usp_reader *reader)
 {
 	reader->stopping = true;

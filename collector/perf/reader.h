@@ -14,6 +14,8 @@ struct usp_error *usp_reader_create(const struct usp_source_context *context,
 				    struct usp_cpu_rings *rings, int stop_fd,
 				    struct usp_reader **ret);
 void usp_reader_destroy(struct usp_reader *reader);
+// Ends its probes for a while. Their timers would go on ticking fast while unspool is suspended.
+void usp_reader_let_go(struct usp_reader *reader);
 // Ends the thread once it has emptied its ring. Make `stop_fd` readable between the two.
 void usp_reader_ask_to_stop(struct usp_reader *reader);
 void usp_reader_join(struct usp_reader *reader);

@@ -182,8 +182,10 @@ static void flush(struct usp_source *source)
 
 static void let_go(struct usp_source *source)
 {
-	usp_inspector_await(&perf_of(source)->inspector, USP_STOP_PATIENCE_NS, take_stop,
-			    perf_of(source));
+	struct perf_source *perf = perf_of(source);
+	usp_inspector_await(&perf->inspector, USP_STOP_PATIENCE_NS, take_stop, perf);
+	for (size_t i = 0; i < perf->reader_count; i++)
+		usp_reader_let_go(perf->readers[i]);
 }
 
 static void stop_readers(struct perf_source *perf)

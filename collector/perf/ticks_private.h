@@ -4,7 +4,7 @@
 #include "base/clock.h"
 #include "ticks.h"
 
-// The least that it takes a thread to get back to its code, and the kernel's shortest period.
+// The least that it takes a thread to get back to its code.
 #define MIN_LATENCY_NS (10 * USP_US)
 
 enum {
@@ -27,7 +27,7 @@ static inline uint64_t latency(const struct usp_ticks *ticks)
 
 static inline uint64_t reach(const struct usp_ticks *ticks)
 {
-	return REACH * latency(ticks);
+	return USP_MAX(REACH * latency(ticks), 2 * ticks->events->min_probe_ns);
 }
 
 static inline bool drops_ticks(const struct usp_ticks *ticks)

@@ -1,4 +1,5 @@
 """Whatever befalls unspool, the target goes on and the earlier file stays whole."""
+import ctypes
 import fcntl
 import os
 import random
@@ -14,6 +15,7 @@ from harness import PYTHON, live
 
 KILLS = 100
 SECTION_HEADERS_OFFSET = 40
+SYS_PIDFD_GETFD = 438
 
 
 @pytest.mark.parametrize("sampler", live.SAMPLERS)
@@ -82,6 +84,35 @@ def test_ctrl_z_leaves_no_thread_stopped_and_charges_no_stack(box, busy):
     target.communicate()
     lost = re.search(r"(\d+) lost while unspool was stopped", shell.communicate()[1])
     assert int(lost.group(1)) >= 0.49 * 4999
+
+
+def perf_counts(pid):
+    """What each perf event of a process has counted."""
+    counts = {}
+    process = os.pidfd_open(pid)
+    for link in Path(f"/proc/{pid}/fd").iterdir():
+        if os.readlink(link) == "anon_inode:[perf_event]":
+            copy = ctypes.CDLL(None).syscall(SYS_PIDFD_GETFD, process, int(link.name), 0)
+            counts[link.name] = os.read(copy, 8)
+            os.close(copy)
+    os.close(process)
+    return counts
+
+
+def test_ctrl_z_leaves_no_probe_ticking(box, busy):
+    cpu = min(os.sched_getaffinity(0))
+    target = box.start("taskset", "-c", cpu, busy, "doze", 60, 0.0002)
+    _, pid = start_as_job(box, box.unspool, "record", "-p", target.pid, "-o", "x.pb.gz")
+    live.wait_until(lambda: live.status(pid, "Threads") != "1")
+    for _ in range(30):
+        live.wait_for_cpu(target.pid, 0.005)
+        os.kill(pid, signal.SIGTSTP)
+        live.wait_until(lambda: live.status(pid, "State") == "T")
+        before = perf_counts(pid)
+        live.wait_for_cpu(target.pid, 0.002)
+        # Only the thread's own timer counts.
+        assert len(perf_counts(pid).items() - before.items()) <= 1
+        os.kill(pid, signal.SIGCONT)
 
 
 def test_a_notice_into_a_full_stderr_holds_up_neither_target_nor_sampling(box, busy):
