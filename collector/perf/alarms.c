@@ -10,6 +10,8 @@
 // that is spent. Probes then cost more holds than they gain, so they rest, for longer each time.
 #define MIN_SUCCESS_TO_PROBE 0.85F
 #define MIN_SUCCESS_TO_GO_ON 0.65F
+// At a low rate the reader is far from its share, and the failures are not the probes' doing.
+#define LENIENCE_AT_LOW_RATES 0.3F
 #define MIN_SUCCESS_TO_GAMBLE 0.97F
 #define MIN_KERNEL_SHARE_TO_AIM 0.3F
 
@@ -17,6 +19,7 @@ enum {
 	MIN_REST_PERIODS = 32,
 	MAX_REST_PERIODS = 4096,
 	MIN_REACHES_PER_PERIOD = 3,
+	LOW_RATE_REACHES_PER_PERIOD = 25,
 	IDLE_PERIODS = 3,
 	MAX_PROBE_TRIES = 6,
 };
@@ -54,13 +57,15 @@ static void rest_probes(struct usp_ticks *ticks, uint64_t now_ns)
 
 static void choose_sampler(struct usp_ticks *ticks, uint64_t now_ns)
 {
+	bool is_low_rate = period(ticks) >= LOW_RATE_REACHES_PER_PERIOD * reach(ticks);
+	float success = ticks->hold_success + (is_low_rate ? LENIENCE_AT_LOW_RATES : 0);
 	if (ticks->wanted_ns <= 0 || !ticks->events->probes_per_cpu ||
 	    period(ticks) < MIN_REACHES_PER_PERIOD * reach(ticks)) {
 		ticks->probing_since_ns = 0;
 	} else if (ticks->probing_since_ns) {
-		if (ticks->hold_success < MIN_SUCCESS_TO_GO_ON)
+		if (success < MIN_SUCCESS_TO_GO_ON)
 			rest_probes(ticks, now_ns);
-	} else if (ticks->hold_success >= MIN_SUCCESS_TO_PROBE && now_ns >= ticks->rest_until_ns) {
+	} else if (success >= MIN_SUCCESS_TO_PROBE && now_ns >= ticks->rest_until_ns) {
 		ticks->probing_since_ns = now_ns;
 		ticks->slot_ns = now_ns - period(ticks);
 		draw_next_look(ticks);

@@ -23,7 +23,9 @@ enum {
 	DESCRIPTORS_PER_PROBE = 4,
 	MAX_PROBES_PER_CPU = 64,
 	// A probe's timer repeats quickly while its reader is late. The hold reads the rest.
-	PROBE_SLICE = 8 << 10,
+	MIN_PROBE_SLICE = 4 << 10,
+	MAX_PROBE_SLICE = 8 << 10,
+	PROBE_SLICES_PER_RING = 64,
 };
 
 const struct usp_event usp_events[] = {
@@ -514,7 +516,9 @@ static struct perf_event_attr probe_attr(const struct usp_perf_events *events,
 		return fault_attr(which == USP_PROBE_FAULT_END);
 	struct perf_event_attr attr = events->sample_attr;
 	attr.inherit = attr.enable_on_exec = attr.context_switch = 0;
-	attr.sample_stack_user = USP_MIN(attr.sample_stack_user, (uint32_t)PROBE_SLICE);
+	size_t slice = events->cpus->samples->ring.size / PROBE_SLICES_PER_RING;
+	slice = USP_MIN(USP_MAX(slice, (size_t)MIN_PROBE_SLICE), (size_t)MAX_PROBE_SLICE);
+	attr.sample_stack_user = USP_MIN(attr.sample_stack_user, (uint32_t)slice);
 	return attr;
 }
 

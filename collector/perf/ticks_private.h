@@ -7,11 +7,13 @@
 // The least that it takes a thread to get back to its code.
 #define MIN_LATENCY_NS (10 * USP_US)
 
+// Nothing but the scheduler's ways decides this part of a reach.
+#define BASE_REACH_NS (50 * USP_US)
+
 enum {
-	// From a look to its probe's tick, in latencies. A system call that delays the look by less
-	// than this leaves the tick where it is.
-	REACH = 10,
+	LATENCIES_PER_REACH = 5,
 	FITFUL_REACHES = 3,
+	MIN_FITFUL_NAPS = 8, // A thread also blocks as it starts, and as it moves to another CPU.
 	PROMPT = 3, // Nearly every wake-up takes fewer latencies.
 };
 
@@ -25,9 +27,12 @@ static inline uint64_t latency(const struct usp_ticks *ticks)
 	return USP_MAX(ticks->promptness.usual_ns, MIN_LATENCY_NS);
 }
 
+// From a look to its probe's tick. A system call that delays the look by less than this leaves the
+// tick where it is.
 static inline uint64_t reach(const struct usp_ticks *ticks)
 {
-	return USP_MAX(REACH * latency(ticks), 2 * ticks->events->min_probe_ns);
+	return USP_MAX(BASE_REACH_NS + LATENCIES_PER_REACH * latency(ticks),
+		       2 * ticks->events->min_probe_ns);
 }
 
 static inline bool drops_ticks(const struct usp_ticks *ticks)
@@ -39,10 +44,10 @@ static inline bool drops_ticks(const struct usp_ticks *ticks)
 // of its work, and after so short a nap the scheduler would often refuse.
 static inline bool is_fitful(const struct usp_ticks *ticks, const struct usp_timer *timer)
 {
-	if (!timer || !timer->nap_ns ||
+	if (!timer || timer->naps < MIN_FITFUL_NAPS ||
 	    (float)timer->awake_ns > 4 * timer->burst_ns + (float)reach(ticks))
 		return false;
-	return USP_MIN(timer->burst_ns, timer->nap_ns) < 1.5F * (float)reach(ticks) &&
+	return USP_MIN(timer->burst_ns, timer->nap_ns) < (float)(BASE_REACH_NS + reach(ticks)) &&
 	       timer->burst_ns < (float)(8 * reach(ticks));
 }
 

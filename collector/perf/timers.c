@@ -153,6 +153,7 @@ struct usp_dropped_ticks usp_timers_switch_out(struct usp_timers *timers,
 	if (!(record->misc & PERF_RECORD_MISC_SWITCH_OUT_PREEMPT)) {
 		follow(&timer->burst_ns, timer->awake_ns);
 		timer->is_blocked = true;
+		timer->naps += timer->naps < UINT32_MAX;
 		timer->steady_ns = timer->awake_ns = 0;
 	}
 	return ticks;

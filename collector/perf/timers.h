@@ -17,6 +17,7 @@ struct usp_timer {
 	uint64_t total_ns; // How long it has run on this CPU.
 	uint64_t awake_ns; // How long it has run since it last blocked.
 	float burst_ns, nap_ns; // How long it usually does, and usually blocks.
+	uint32_t naps;
 	bool is_blocked;
 	float kernel_share; // Of its recent ticks.
 };
