@@ -72,15 +72,20 @@ static void choose_sampler(struct usp_ticks *ticks, uint64_t now_ns)
 	}
 }
 
+// The scheduler lets the reader preempt only once the thread has had as much time as it.
+static uint64_t debt(const struct usp_ticks *ticks, uint64_t now_ns)
+{
+	return ticks->grip == USP_GRIP_FAIR ? now_ns - ticks->last.time_ns + PROMPT * latency(ticks)
+					    : 0;
+}
+
 static bool arm(struct usp_ticks *ticks, struct usp_probe *probe, bool is_next)
 {
 	// The timer also runs while we take the thread's CPU, and while we give it back.
 	uint64_t delay_ns =
 		probe->tick_ns - USP_MIN(probe->tick_ns, probe->ran_ns) + latency(ticks);
-	// The scheduler lets the reader preempt only once the thread has had as much time as it.
-	if (is_next && ticks->grip == USP_GRIP_FAIR)
-		delay_ns = USP_MAX(delay_ns,
-				   usp_now_ns() - ticks->last.time_ns + PROMPT * latency(ticks));
+	if (is_next)
+		delay_ns = USP_MAX(delay_ns, debt(ticks, usp_now_ns()));
 	return ++probe->tries <= MAX_PROBE_TRIES && usp_probe_arm(&ticks->probes, probe, delay_ns);
 }
 
@@ -94,7 +99,7 @@ static struct usp_probe *tend_probes(struct usp_ticks *ticks, pid_t next_tid)
 			continue;
 		bool is_next = probe->tid == next_tid;
 		bool is_armed = usp_probe_set_bell(&ticks->probes, probe, !is_next);
-		if (!probe->is_armed || (is_next && probe->ran_ns && !probe->spans_naps))
+		if (!probe->is_armed || (is_next && probe->runs && !probe->spans_naps))
 			is_armed &= arm(ticks, probe, is_next);
 		if (!is_armed)
 			usp_probe_disarm(&ticks->probes, probe);
@@ -181,5 +186,9 @@ struct usp_alarm usp_ticks_plan(struct usp_ticks *ticks)
 	ticks->slept_ns = now_ns = usp_now_ns();
 	if (ticks->probing_since_ns)
 		usp_ticks_pass_looks(ticks, now_ns);
+	// A look that is refused would pass for one that a system call has delayed.
+	if (is_waiting)
+		ticks->due_ns = USP_MAX(ticks->due_ns,
+					now_ns + USP_MIN(debt(ticks, now_ns), 2 * reach(ticks)));
 	return ticks->alarm = choose_alarm(ticks, next, probe, now_ns);
 }

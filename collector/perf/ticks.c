@@ -131,8 +131,12 @@ static void follow_probe(struct usp_ticks *ticks, const struct usp_record *recor
 	struct usp_probe *probe = usp_probes_find(&ticks->probes, record->tid);
 	if (!probe || !probe->is_armed || record->time_ns <= probe->used_ns)
 		return;
-	probe->ran_ns += record->time_ns - in_ns;
 	probe->runs++;
+	// Its own waking rang for the reader, and it has spent that moment on the reader's account.
+	if (probe->rings && !probe->spans_naps && was_preempted(record) &&
+	    record->time_ns - in_ns < PROMPT * latency(ticks))
+		return;
+	probe->ran_ns += record->time_ns - in_ns;
 	const bool woke_us =
 		probe->spans_naps && drops_ticks(ticks) && may_have_woken(ticks, record);
 	if ((woke_us ? most_run(ticks, probe) : probe->ran_ns) <
