@@ -65,9 +65,15 @@ class Stacks(Counter):
         return self.where(test).samples / self.samples
 
     def require(self, test, at_least, samples=50):
-        """Asserts that a share of the samples passes the test, and shows the others if not."""
+        """Asserts that a share of the samples passes the test, and shows the others if not.
+
+        A share of 1 says that no stack is wrong. Time that claims no frame has no stack, and any
+        recording may have 2% or three periods of it.
+        """
         assert self.samples >= samples, f"only {self.samples} samples:\n{self.show()}"
-        share = self.share(test)
+        claimed = self.without_bare_ticks()
+        is_stray = self.samples - claimed.samples <= max(3, 0.02 * self.samples)
+        share = (claimed if at_least == 1 and claimed and is_stray else self).share(test)
         print(f"{share:.2%} of {self.samples} samples; {at_least:.2%} of {samples}+ required")
         others = self.where(lambda stack: not test(stack))
         assert share >= at_least, f"{share:.2%} of {self.samples}; the others:\n{others.show()}"

@@ -2,6 +2,7 @@
 import itertools
 import json
 import os
+import re
 import signal
 
 import pytest
@@ -69,7 +70,8 @@ def table_of(rows):
 def test_top_without_a_terminal_prints_tables(box, busy):
     target = box.start(busy, "burn", 60)
     rows = box.run(box.unspool, "top", "-p", target.pid, "-d", 1, "-F", 499).stdout.splitlines()
-    assert rows[0].startswith(f"busy ({target.pid})") and ", whole 100.0%, verified " in rows[0]
+    assert rows[0].startswith(f"busy ({target.pid})")
+    assert re.search(r", whole (99|100)\.\d%, verified ", rows[0])
     assert "in the kernel" in rows[1] and table_of(rows)[1].endswith("native  spin")
 
 

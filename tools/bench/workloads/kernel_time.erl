@@ -42,8 +42,17 @@ rounds(Mode, Duration, Parts) ->
 
 take_turn("phases", Phases, Part) ->
     run_for(Phases, Part);
+%% Reads are four times as long and as rare as the rest, so that their moves weigh little.
+take_turn("server", _, #part{name = long_calls} = Part) ->
+    case rand:uniform(4) of
+        1 -> serve(4, Part);
+        _ -> Part
+    end;
 take_turn("server", _, Part) ->
-    After = run_for(0.0035 + 0.0015 * rand:uniform(), Part),
+    serve(1, Part).
+
+serve(Scale, Part) ->
+    After = run_for(Scale * (0.0035 + 0.0015 * rand:uniform()), Part),
     receive after 1 -> After end.
 
 run_for(Round, #part{run = Run, share = Share, spent = Spent, done = Done} = Part) ->
