@@ -164,18 +164,18 @@ static void add_dead_end(struct searcher *searcher, bool used_register)
 }
 
 // On arm64 the slot is the upper half of a frame record, which may lie anywhere in the callee's
-// frame.
+// frame. A caller whose rules go by sp has its own record at sp, unless it passes arguments there.
 static bool start_at(const struct searcher *searcher, struct start start, struct usp_walker *walker)
 {
 	const struct usp_unwind_request *request = searcher->request;
 	const struct usp_arch *arch = request->arch;
 	struct usp_regs regs = { 0 };
 	usp_memory_u64(request->memory, start.slot_addr, &regs.pc);
-	usp_regs_set(&regs, arch->sp_reg, start.slot_addr + WORD);
-	if (arch->link_reg != USP_REG_COUNT &&
-	    (!usp_memory_u64(request->memory, start.slot_addr - WORD, &start.fp) ||
-	     start.fp <= start.slot_addr))
+	bool has_records = arch->link_reg != USP_REG_COUNT;
+	if (has_records && (!usp_memory_u64(request->memory, start.slot_addr - WORD, &start.fp) ||
+			    start.fp <= start.slot_addr))
 		return false;
+	usp_regs_set(&regs, arch->sp_reg, has_records ? start.fp : start.slot_addr + WORD);
 	if (start.fp)
 		usp_regs_set(&regs, arch->fp_reg, start.fp);
 	usp_walker_init_at_call(walker, searcher->unwinder, request, &regs, searcher->walk);

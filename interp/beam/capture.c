@@ -336,6 +336,9 @@ static enum usp_capture capture_behind_gap(struct visit *visit)
 {
 	if (!scheduled_process(visit))
 		return finish_without_process(visit);
+	// A thread that an interrupt took into the kernel has the remains of its last call there.
+	if (visit->hold->was_searched)
+		return USP_CAPTURE_DOUBT;
 	// x86_64 enters C with sp at the scheduler's registers.
 	struct usp_beam_point point = { 0 };
 	uint64_t sp = visit->scheduler->registers_addr;

@@ -62,7 +62,8 @@ def test_the_summary_agrees_with_the_profile(box, busy):
     recording = box.record(busy, "burn", 0.5)
     recording.stacks.require(lambda stack: stack.whole and stack.has("main", "work"), 0.9)
     assert recording.figure("samples") == recording.stacks.samples
-    assert recording.seconds("sampled") == pytest.approx(recording.stacks.samples / 999, abs=0.01)
+    sampled = recording.stacks.where(lambda stack: not stack.has("[unsampled]")).samples
+    assert recording.seconds("sampled") == pytest.approx(sampled / 999, abs=0.01)
     assert "spin" in recording.stderr and "wrote " in recording.stderr
 
 

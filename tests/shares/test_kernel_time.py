@@ -1,4 +1,6 @@
 """Time in the kernel is charged to the function that spent it, without privilege."""
+import math
+
 import pytest
 
 from harness import shares
@@ -67,12 +69,18 @@ def test_a_stop_gives_native_kernel_time_whole_stacks(box, mode):
 @pytest.mark.parametrize("language", [
     pytest.param("C", marks=pytest.mark.sanitize),
     pytest.param("Python", marks=pytest.mark.sanitize), "Ruby", "LuaJIT", "Erlang"])
-def test_a_short_run_on_any_machine(box, language):
-    timed = Timed.record(box, *shares.kernel_time(box, language, "phases", 0.8))
-    timed.under("long_calls").require(in_kernel, 0.5, samples=100)
-    timed.under("compute").require(lambda stack: not in_kernel(stack), 0.8, samples=20)
-    # A slow machine fails more holds, and fails them unevenly.
-    timed.require_shares(points=10)
+def test_on_any_machine_no_function_gets_the_time_of_another(box, language):
+    # An emulator is too slow for a higher rate.
+    hz = 99
+    timed = Timed.record(box, *shares.kernel_time(box, language, "phases", 2), flags=["-F", hz])
+    found = timed.truth.found(timed.nanoseconds)
+    for function, seconds in timed.truth.functions.items():
+        assert found[function] / 1e9 < seconds + 3.5 * math.sqrt(seconds / hz), function
+    # On arm64 only a runtime proves the frames of a system call.
+    function = "page_faults" if (box.arch, language) == ("arm64", "C") else "long_calls"
+    timed.under(function).require(
+        in_kernel, 0.6, samples=int(0.6 * hz * timed.truth.functions[function]))
+    timed.under("compute").require(lambda stack: not in_kernel(stack), 0.7, samples=4)
 
 
 def test_calls_that_memory_cannot_tell_apart_go_to_none_of_them(box):
