@@ -30,6 +30,17 @@ void usp_account_deinit(struct usp_account *account)
 	usp_sample_destroy(account->wait);
 }
 
+static void release_held(struct usp_account *account)
+{
+	int64_t held_ns = account->held_ns;
+	bool wants_stop = account->wants_stop;
+	account->held_ns = account->wants_stop = 0;
+	if (held_ns)
+		usp_account_owe(account, account->wait, USP_ACTIVITY_WAITING, held_ns,
+				usp_now_ns());
+	account->wants_stop = wants_stop;
+}
+
 static void set_wait(struct usp_account *account, struct usp_sample *sample)
 {
 	usp_sample_destroy(account->wait);
@@ -44,6 +55,7 @@ bool usp_account_read_wait(struct usp_account *account, struct usp_inspector *in
 		usp_inspect_blocked(inspector, account->pid, account->tid, &wants_stop);
 	if (!sample)
 		return false;
+	release_held(account);
 	// If the stop never comes, as in an uninterruptible sleep, this much is known.
 	set_wait(account, sample);
 	// Ticks may come much faster than samples, but stops must not.
@@ -62,6 +74,7 @@ void usp_account_take_stop(struct usp_account *account, const struct usp_sample 
 	unsigned sp_reg = account->wait->arch->sp_reg;
 	if (sample && sample->regs.value[sp_reg] == account->wait->regs.value[sp_reg])
 		set_wait(account, usp_sample_create(sample));
+	release_held(account);
 }
 
 uint64_t usp_account_key(const struct usp_sample *sample, enum usp_activity activity)
@@ -129,7 +142,9 @@ void usp_account_owe(struct usp_account *account, const struct usp_sample *sampl
 		debt = usp_vector_add(&account->debts);
 		*debt = (struct usp_debt){ .key = key, .sample = copy };
 	}
-	debt->owed_ns += span_ns;
+	// The stop ends the wait, and that can be heard of before the stop's stack is.
+	bool is_held = account->wants_stop && sample == account->wait;
+	*(is_held ? &account->held_ns : &debt->owed_ns) += span_ns;
 	pay(account, debt, end_ns);
 }
 
@@ -213,6 +228,7 @@ void usp_account_settle(struct usp_account *account, uint64_t now_ns)
 
 void usp_account_flush(struct usp_account *account, uint64_t now_ns)
 {
+	release_held(account);
 	for (size_t i = 0; i < USP_STRATUM_COUNT; i++)
 		settle_stratum(account, i, now_ns);
 	close_debts(account, now_ns);

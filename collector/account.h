@@ -25,6 +25,7 @@ struct usp_account {
 	struct usp_sample *wait; // The last wait that was read, or NULL.
 	uint64_t wait_key;
 	bool wants_stop; // A better stack for it will come with a stop that has been asked for.
+	int64_t held_ns; // Its time, until then.
 	uint64_t next_stop_ns;
 };
 

@@ -24,7 +24,8 @@ def test_a_program_that_sleeps_three_quarters(box, busy, env, burst):
 @pytest.mark.sanitize
 @SAMPLERS
 def test_a_thread_is_stopped_once_if_its_stack_needs_more_registers(box, busy, env):
-    recording = box.record(busy, "alloca", 0.5, 1, flags=["--wall"], env=env)
+    # The milliseconds before the stop may keep the stack that was read without it.
+    recording = box.record(busy, "alloca", 2, 1, flags=["--wall"], env=env)
     waits = recording.stacks.where(lambda stack: "epoll" in "".join(stack.names[-1:]))
     waits.require(lambda stack: stack.whole and stack.has("wait_with_alloca"), 0.99, samples=200)
     # On arm64 the C library saves the frame pointer on the stack, and no stop is needed.
