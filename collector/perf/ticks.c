@@ -38,10 +38,13 @@ void usp_ticks_deinit(struct usp_ticks *ticks)
 	usp_probes_deinit(&ticks->probes);
 }
 
-static void want_probes(struct usp_ticks *ticks)
+// Any thread misses a tick now and then, to an interrupt or a late wake-up. If the miss may be such
+// a one, it takes two in a short time.
+static void want_probes(struct usp_ticks *ticks, bool may_be_chance)
 {
+	const int64_t span_ns = PERIODS_PER_MISS * ticks->timers.period_ns;
 	ticks->wanted_ns =
-		USP_MIN(USP_MAX(ticks->wanted_ns, 0) + PERIODS_PER_MISS * ticks->timers.period_ns,
+		USP_MIN(USP_MAX(ticks->wanted_ns, may_be_chance ? -span_ns : 0) + span_ns,
 			MAX_PERIODS_WANTED * ticks->timers.period_ns);
 }
 
@@ -94,7 +97,7 @@ static void take_dropped(struct usp_ticks *ticks, const struct usp_record *recor
 	if (!drops_ticks(ticks) || !(dropped.foreseen + dropped.unforeseen))
 		return;
 	if (dropped.unforeseen && (dropped.were_unsteady || !ticks->probing_since_ns))
-		want_probes(ticks);
+		want_probes(ticks, !dropped.were_unsteady && dropped.unforeseen == 1);
 	if (is_probing(ticks, record))
 		return;
 	if (dropped.foreseen && can_hold(ticks, record->tid)) {
@@ -136,6 +139,14 @@ static void follow_probe(struct usp_ticks *ticks, const struct usp_record *recor
 	if (probe->rings && !probe->spans_naps && was_preempted(record) &&
 	    record->time_ns - in_ns < PROMPT * latency(ticks))
 		return;
+	// Nor has it got any further since a sample woke the reader. A tick in that moment is in
+	// the kernel only on the reader's account, so the probe is tried again.
+	if (was_preempted(record) && ticks->sampled_ns > in_ns &&
+	    record->time_ns < ticks->sampled_ns + reach(ticks) &&
+	    probe->ran_ns + ticks->sampled_ns - in_ns < probe->tick_ns + latency(ticks)) {
+		probe->ran_ns += ticks->sampled_ns - in_ns;
+		return;
+	}
 	probe->ran_ns += record->time_ns - in_ns;
 	const bool woke_us =
 		probe->spans_naps && drops_ticks(ticks) && may_have_woken(ticks, record);
@@ -235,7 +246,7 @@ static void switch_in(struct usp_ticks *ticks, const struct usp_record *record)
 {
 	const struct usp_timer *timer = usp_timers_find(&ticks->timers, record->stream_id);
 	if (!timer)
-		want_probes(ticks);
+		want_probes(ticks, false);
 	// The kernel lets related threads swap their events, and with them the rest of a period.
 	// Then whoever gets the CPU after a hold is never the next to be sampled.
 	if (timer && timer->tid != record->tid && !ticks->probing_since_ns) {
@@ -287,6 +298,8 @@ enum usp_sample_use usp_ticks_sample(struct usp_ticks *ticks, const struct usp_r
 	if (record->event_id > ticks->events->last_id)
 		return take_probe_sample(ticks, record, count_ret);
 	take_dropped(ticks, record, 0, usp_timers_sample(&ticks->timers, record));
+	if (drops_ticks(ticks))
+		ticks->sampled_ns = record->time_ns;
 	*count_ret = 1;
 	return is_probing(ticks, record) ? USP_SAMPLE_UNWANTED : USP_SAMPLE_OF_TIMER;
 }

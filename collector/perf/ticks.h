@@ -63,6 +63,7 @@ struct usp_ticks {
 		bool was_preempted;
 	} last;
 	struct usp_alarm alarm; // The last.
+	uint64_t sampled_ns; // The last sample in user code.
 	uint64_t running_since_ns; // The last switch in.
 	uint64_t slept_ns, idle_ns, expire_ns;
 	bool expects_last; // The reader went to sleep so that that thread could go on.

@@ -142,7 +142,9 @@ static bool find_top(struct capturer *capturer, struct coroutine *coroutine,
 	interprets &= !(span && span->leaves_trace);
 	if (!interprets && coroutine->activity.jit_base) {
 		*ret = enter_trace(capturer, coroutine);
-		return true;
+		// A search that shows no call from the trace cannot tell where in it the thread is.
+		return !capturer->hold->was_searched ||
+		       (native && usp_luajit_in_anonymous_code(native));
 	}
 	// Whatever enters the interpreter again has stored the base.
 	bool stored = !coroutine->innermost || coroutine->top != capturer->chain ||

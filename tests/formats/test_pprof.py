@@ -48,8 +48,10 @@ def test_round_trip_as_go_pprof_sees_it(module_box, recording):
     raw = go_pprof(module_box, "-raw", "job.pb.gz")
     assert "pid:[" in raw and "cpu/nanoseconds" in raw
     assert go_pprof(module_box, "-raw", "again.pb.gz") == raw
-    assert go_pprof(module_box, "-top", "-tagfocus=pid=1:", "job.pb.gz") == \
-        go_pprof(module_box, "-top", "-tagfocus=tid=1:", "job.pb.gz").replace("tid=", "pid=")
+    # The start and end of a process belong to no thread.
+    top = ("-top", "-ignore=unsampled")
+    assert go_pprof(module_box, *top, "-tagfocus=pid=1:", "job.pb.gz") == \
+        go_pprof(module_box, *top, "-tagfocus=tid=1:", "job.pb.gz").replace("tid=", "pid=")
 
 
 def test_profile_of_the_go_runtime(box):
