@@ -10,7 +10,8 @@
 // that is spent. Probes then cost more holds than they gain, so they rest, for longer each time.
 #define MIN_SUCCESS_TO_PROBE 0.85F
 #define MIN_SUCCESS_TO_GO_ON 0.65F
-// At a low rate the reader is far from its share, and the failures are not the probes' doing.
+// At a low rate the reader is far from its share, and the failures are not the probes' doing. They
+// then go on for the sake of brief threads, which nothing else would sample.
 #define LENIENCE_AT_LOW_RATES 0.3F
 #define MIN_SUCCESS_TO_GAMBLE 0.97F
 #define MIN_KERNEL_SHARE_TO_AIM 0.3F
@@ -20,6 +21,7 @@ enum {
 	MAX_REST_PERIODS = 4096,
 	MIN_REACHES_PER_PERIOD = 3,
 	LOW_RATE_REACHES_PER_PERIOD = 25,
+	NEWCOMER_PERIODS = 16,
 	IDLE_PERIODS = 3,
 	MAX_PROBE_TRIES = 6,
 };
@@ -57,8 +59,9 @@ static void rest_probes(struct usp_ticks *ticks, uint64_t now_ns)
 
 static void choose_sampler(struct usp_ticks *ticks, uint64_t now_ns)
 {
-	bool is_low_rate = period(ticks) >= LOW_RATE_REACHES_PER_PERIOD * reach(ticks);
-	float success = ticks->hold_success + (is_low_rate ? LENIENCE_AT_LOW_RATES : 0);
+	bool is_lenient = period(ticks) >= LOW_RATE_REACHES_PER_PERIOD * reach(ticks) &&
+			  now_ns < ticks->newcomer_ns + NEWCOMER_PERIODS * period(ticks);
+	float success = ticks->hold_success + (is_lenient ? LENIENCE_AT_LOW_RATES : 0);
 	if (ticks->wanted_ns <= 0 || !ticks->events->probes_per_cpu ||
 	    period(ticks) < MIN_REACHES_PER_PERIOD * reach(ticks)) {
 		ticks->probing_since_ns = 0;

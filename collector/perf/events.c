@@ -512,13 +512,14 @@ static struct perf_event_attr probe_attr(const struct usp_perf_events *events,
 {
 	if (which == USP_PROBE_BELL)
 		return bell_attr();
-	if (which != USP_PROBE_TIMER)
+	if (which == USP_PROBE_FAULT_START || which == USP_PROBE_FAULT_END)
 		return fault_attr(which == USP_PROBE_FAULT_END);
 	struct perf_event_attr attr = events->sample_attr;
 	attr.inherit = attr.enable_on_exec = attr.context_switch = 0;
 	size_t slice = events->cpus->samples->ring.size / PROBE_SLICES_PER_RING;
 	slice = USP_MIN(USP_MAX(slice, (size_t)MIN_PROBE_SLICE), (size_t)MAX_PROBE_SLICE);
-	attr.sample_stack_user = USP_MIN(attr.sample_stack_user, (uint32_t)slice);
+	if (which == USP_PROBE_TIMER)
+		attr.sample_stack_user = USP_MIN(attr.sample_stack_user, (uint32_t)slice);
 	return attr;
 }
 

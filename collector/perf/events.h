@@ -65,6 +65,7 @@ bool usp_perf_events_parse(const struct usp_perf_events *events, const struct pe
 
 enum usp_probe_event {
 	USP_PROBE_TIMER,
+	USP_PROBE_SLOW_TIMER, // It repeats seldom enough to copy a whole slice.
 	USP_PROBE_BELL,
 	USP_PROBE_FAULT_START,
 	USP_PROBE_FAULT_END,

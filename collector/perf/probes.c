@@ -78,8 +78,14 @@ static int open_for(const struct usp_probes *probes, const struct usp_probe *pro
 // PERF_EVENT_IOC_REFRESH would end it after one tick, but that hangs some kernels.
 bool usp_probe_arm(const struct usp_probes *probes, struct usp_probe *probe, uint64_t delay_ns)
 {
+	enum usp_probe_event kind = probe->spans_naps ? USP_PROBE_SLOW_TIMER : USP_PROBE_TIMER;
+	if (kind != probe->timer_kind) {
+		usp_closep(&probe->timer_fd);
+		probe->timer_fd = -1;
+		probe->timer_kind = kind;
+	}
 	if (probe->timer_fd < 0 &&
-	    ((probe->timer_fd = open_for(probes, probe, USP_PROBE_TIMER, &probe->lane->ring)) < 0 ||
+	    ((probe->timer_fd = open_for(probes, probe, kind, &probe->lane->ring)) < 0 ||
 	     ioctl(probe->timer_fd, PERF_EVENT_IOC_ID, &probe->timer_id) != 0)) {
 		probe->is_refused = true;
 		return false;

@@ -11,6 +11,7 @@ struct usp_probe {
 	uint64_t used_ns;
 	int timer_fd, bell_fd, fault_fds[2]; // Or -1.
 	uint64_t timer_id;
+	enum usp_probe_event timer_kind;
 	uint64_t faults_since_ns;
 	bool is_refused; // As for a process that is not dumpable, whose inherited events still
 			 // work.

@@ -245,8 +245,10 @@ static void look(struct usp_ticks *ticks, const struct usp_lane *lane,
 static void switch_in(struct usp_ticks *ticks, const struct usp_record *record)
 {
 	const struct usp_timer *timer = usp_timers_find(&ticks->timers, record->stream_id);
-	if (!timer)
+	if (!timer) {
 		want_probes(ticks, false);
+		ticks->newcomer_ns = record->time_ns;
+	}
 	// The kernel lets related threads swap their events, and with them the rest of a period.
 	// Then whoever gets the CPU after a hold is never the next to be sampled.
 	if (timer && timer->tid != record->tid && !ticks->probing_since_ns) {

@@ -72,6 +72,7 @@ struct usp_ticks {
 	int64_t wanted_ns; // For how much more of the target's CPU time.
 	uint64_t probing_since_ns; // Or 0.
 	uint64_t slot_ns, due_ns; // The present period's start, and the moment to look.
+	uint64_t newcomer_ns; // When a thread last came to this CPU for its first time.
 	uint64_t rest_ns, rest_until_ns;
 	uint64_t random;
 };
