@@ -130,6 +130,9 @@ static struct usp_alarm alarm_at(uint64_t time_ns, bool for_samples)
 // wake in vain.
 static bool is_worth_aiming(const struct usp_ticks *ticks, const struct usp_timer *timer)
 {
+	// The reader's timer would add a quarter to the cost of each sample.
+	if (usp_timer_is_calm(timer))
+		return false;
 	return timer->steady_ns >= period(ticks) || ticks->hold_success >= MIN_SUCCESS_TO_GAMBLE ||
 	       timer->kernel_share >= MIN_KERNEL_SHARE_TO_AIM;
 }

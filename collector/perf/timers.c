@@ -18,6 +18,7 @@
 #define FIRST_KERNEL_SHARE 0.25F
 
 enum { MIN_COUNT_TO_TRIM = 1024, MAX_TICKS_AT_ONCE = 1 << 20 };
+enum { CALM_PER_KERNEL_TICK = 128, MIN_CALM = 256, MAX_CALM = 512 };
 
 void usp_timers_init(struct usp_timers *timers, uint64_t period_ns)
 {
@@ -107,6 +108,7 @@ static uint32_t take_ticks(const struct usp_timers *timers, struct usp_timer *ti
 	int64_t count = USP_MAX(timer->used_ns - margin_ns, 0) / timers->period_ns;
 	count = USP_MIN(count, (int64_t)MAX_TICKS_AT_ONCE);
 	timer->used_ns -= count * timers->period_ns;
+	timer->calm = (int32_t)USP_MAX(timer->calm - count * CALM_PER_KERNEL_TICK, 0);
 	if (count)
 		timer->kernel_share =
 			1 - (1 - timer->kernel_share) * powf(1 - KERNEL_SHARE_WEIGHT, (float)count);
@@ -180,8 +182,14 @@ struct usp_dropped_ticks usp_timers_sample(struct usp_timers *timers,
 				 : 0;
 	timer->runs = 0;
 	timer->kernel_share *= 1 - KERNEL_SHARE_WEIGHT;
+	timer->calm += timer->calm < MAX_CALM;
 	timers->aim.id = 0;
 	return ticks;
+}
+
+bool usp_timer_is_calm(const struct usp_timer *timer)
+{
+	return timer->calm >= MIN_CALM;
 }
 
 void usp_timers_lose_track(struct usp_timers *timers)

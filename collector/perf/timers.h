@@ -18,6 +18,7 @@ struct usp_timer {
 	uint64_t awake_ns; // How long it has run since it last blocked.
 	float burst_ns, nap_ns; // How long it usually does, and usually blocks.
 	uint32_t naps;
+	int32_t calm; // Grows with each sample, and falls much more with each tick in the kernel.
 	bool is_blocked;
 	float kernel_share; // Of its recent ticks.
 };
@@ -54,6 +55,8 @@ struct usp_dropped_ticks usp_timers_switch_out(struct usp_timers *timers,
 					       const struct usp_record *record);
 struct usp_dropped_ticks usp_timers_sample(struct usp_timers *timers,
 					   const struct usp_record *record);
+// Whether under 1% of its ticks have been in the kernel, for some hundreds of periods.
+bool usp_timer_is_calm(const struct usp_timer *timer);
 // Records are missing, so no timer's phase is known.
 void usp_timers_lose_track(struct usp_timers *timers);
 

@@ -86,9 +86,27 @@ static void test_the_aim_spans_the_next_tick(void)
 	usp_timers_deinit(&simulation.timers);
 }
 
+static void test_a_thread_is_calm_until_it_works_in_the_kernel(void)
+{
+	struct simulation simulation = start(1, USP_MS, 0);
+	run_for(&simulation, 10 * USP_MS);
+	const struct usp_timer *timer = usp_timers_find(&simulation.timers, ID);
+	CHECK(!usp_timer_is_calm(timer));
+	run_for(&simulation, USP_SECOND);
+	CHECK(usp_timer_is_calm(timer));
+	simulation.kernel_percent = 100;
+	run_for(&simulation, 4 * USP_MS);
+	CHECK(!usp_timer_is_calm(timer));
+	simulation.kernel_percent = 5;
+	run_for(&simulation, USP_SECOND);
+	CHECK(!usp_timer_is_calm(timer));
+	usp_timers_deinit(&simulation.timers);
+}
+
 int main(void)
 {
 	test_any_rhythm_has_its_dropped_ticks_counted();
 	test_the_aim_spans_the_next_tick();
+	test_a_thread_is_calm_until_it_works_in_the_kernel();
 	return 0;
 }
