@@ -259,6 +259,7 @@ static bool was_held(struct usp_reader *reader, const struct usp_record *record,
 		       (is_certain ||
 			usp_promptness_judge(&reader->promptness, preempted_ns - record->time_ns));
 	usp_ticks_note_hold(&reader->ticks, is_held);
+	reader->ticks.sample_delay_ns = reader->promptness.usual_ns;
 	return is_held;
 }
 

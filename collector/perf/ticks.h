@@ -55,6 +55,7 @@ struct usp_ticks {
 	struct usp_probes probes;
 	enum usp_grip grip;
 	struct usp_promptness promptness; // From a timer of the reader's to the preemption.
+	uint64_t sample_delay_ns; // The same from a sample, which takes longer; or 0.
 	float hold_success; // Of the recent holds.
 	// The last thread to have left the CPU.
 	struct {

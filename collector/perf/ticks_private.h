@@ -24,7 +24,11 @@ static inline uint64_t period(const struct usp_ticks *ticks)
 
 static inline uint64_t latency(const struct usp_ticks *ticks)
 {
-	return USP_MAX(ticks->promptness.usual_ns, MIN_LATENCY_NS);
+	// Without probes the reader seldom wakes by its timer, and a bad first estimate would last.
+	uint64_t usual_ns = ticks->promptness.usual_ns;
+	if (ticks->sample_delay_ns)
+		usual_ns = USP_MIN(usual_ns, ticks->sample_delay_ns);
+	return USP_MAX(usual_ns, MIN_LATENCY_NS);
 }
 
 // From a look to its probe's tick. A system call that delays the look by less than this leaves the
