@@ -10,7 +10,9 @@ def test_alternating_chains(box):
 
 
 def test_alternating_chains_with_naps(box):
-    chains.check(chains.record(box, nap=True), verified=0.90)
+    # The naps' own time in the kernel is no test of the hold.
+    stacks = chains.record(box, nap=True).stacks.without_bare_ticks()
+    chains.PYTHON_CHAINS.check(stacks, verified=0.90)
 
 
 def test_without_a_hold_python_samples_are_unverified(box):

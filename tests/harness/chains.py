@@ -28,8 +28,9 @@ class Chains:
         stacks.require(lambda stack: stack.verified, verified, samples)
         exact = stacks.where(lambda stack: stack.verified)
         exact.require(self.possible, 1 - IMPOSSIBLE_AT_MOST, samples=1)
+        in_user_code = exact.where(lambda stack: stack.frames[-1:] != ("[kernel]",))
         for chain in self.chains:
-            exact.require(lambda stack: stack.has(*chain), 0.1, samples=1)
+            in_user_code.require(lambda stack: stack.has(*chain), 0.1, samples=1)
 
 
 PYTHON_CHAINS = Chains(("a_outer", "a_middle", "a_inner", "leaf_a"),

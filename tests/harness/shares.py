@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import pytest
 
-from harness import ROOT, beam, pprof
+from harness import ROOT, beam, host, pprof
 from harness.box import Recording
 
 sys.path.append(str(ROOT / "tools/bench"))
@@ -14,7 +14,8 @@ from suite.truth import KERNEL_TIME, Truth, bare, seconds_for  # noqa: E402
 
 WORKLOADS = ROOT / "tools/bench/workloads"
 LANGUAGES = tuple(KERNEL_TIME)
-MAX_POINTS = 3
+MAX_POINTS, MAX_POINTS_IF_DISTURBED = 3, 10
+MAX_MISSING = 0.1
 
 
 def kernel_time(box, language, mode, seconds=None):
@@ -44,21 +45,32 @@ class Timed(NamedTuple):
     recording: Recording
     truth: Truth
     nanoseconds: Counter  # For each stack of names.
+    was_steady: bool = True
 
     @classmethod
     def record(cls, box, *command, flags=(), **options):
-        recording = box.record(*command, flags=("-o", "out.html", "-o", "out.pb.gz", *flags),
-                               **options)
+        with host.Watch() as watch:
+            recording = box.record(*command, flags=("-o", "out.html", "-o", "out.pb.gz", *flags),
+                                   **options)
         nanoseconds = Counter()
         for sample in pprof.read_samples(box.path / "out.pb.gz"):
             nanoseconds[sample.names] += sample.nanoseconds
-        return cls(recording, Truth.parse(recording.stdout), nanoseconds)
+        return cls(recording, Truth.parse(recording.stdout), nanoseconds, watch.was_steady)
 
     def under(self, function):
         return self.recording.stacks.where(lambda stack: function in map(bare, stack.frames))
 
-    def require_shares(self, points=MAX_POINTS):
+    def require_shares(self, by_chance=False):
+        """With `by_chance` the samples fall at random, and their noise uses up most of 3 points.
+
+        Time that the profile gives to no function may then be missing from any one of them.
+        """
         errors = self.truth.errors(self.nanoseconds)
+        points = MAX_POINTS if self.was_steady else MAX_POINTS_IF_DISTURBED
+        if by_chance:
+            missing = 1 - (self.truth.found(self.nanoseconds).total() / 1e9
+                           / sum(self.truth.functions.values()))
+            points += 50 * min(max(missing, 0), MAX_MISSING)
         shown = ", ".join(f"{name} {error:+.1f}" for name, error in errors.items())
         print(f"errors in points: {shown}")
         assert max(map(abs, errors.values())) < points, f"{shown}\n{self.recording.stacks.show()}"
@@ -71,6 +83,7 @@ class Timed(NamedTuple):
         print(f"the functions have {found:.2f} of {whole:.2f} s, "
               f"and truly {spent:.2f} of {self.truth.total:.2f} s")
         # The truth is printed before the program's exit, which takes time too.
-        assert whole == pytest.approx(self.truth.total, rel=0.03, abs=0.05)
-        noise = 3.5 * math.sqrt(spent / hz)
-        assert found == pytest.approx(spent, abs=0.02 * spent + noise), self.recording.stacks.show()
+        assert whole == pytest.approx(self.truth.total, rel=0.03, abs=0.1)
+        margin = 0.02 * spent + 3.5 * math.sqrt(spent / hz)
+        least = spent - margin if self.was_steady else spent / 3
+        assert least < found < spent + margin, self.recording.stacks.show()

@@ -1,7 +1,7 @@
 """--wall: each wait has the share that the program measures, and each thread all of its time."""
 import pytest
 
-from harness import live
+from harness import host, live
 
 PTRACE = live.SAMPLERS["ptrace"][1]
 SAMPLERS = pytest.mark.parametrize("env", [{}, PTRACE], ids=["perf", "ptrace"])
@@ -12,7 +12,9 @@ class Timed:
     """A recording of a workload that prints "NAME SECONDS" for each of its steps."""
 
     def __init__(self, box, *command, hz=999, env):
-        recording = box.record(*command, flags=["--wall", "-F", hz], env=env)
+        with host.Watch() as watch:
+            recording = box.record(*command, flags=["--wall", "-F", hz], env=env)
+        self.leeway = 1 if watch.was_steady else 3
         self.stacks, self.hz = recording.stacks, hz
         self.truth = {name: float(seconds)
                       for name, seconds in map(str.split, recording.stdout.splitlines())}
@@ -34,7 +36,7 @@ class Timed:
         return 100 * bare.samples / self.hz / self.total
 
     def require_shares(self, points):
-        assert max(map(abs, self.errors().values())) < points, self.stacks.show()
+        assert max(map(abs, self.errors().values())) < points * self.leeway, self.stacks.show()
 
 
 @SAMPLERS

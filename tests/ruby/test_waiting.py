@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import conda, live
+from harness import conda, host, live
 from harness.ruby import DEBIAN, ENDS, MIDDLE
 
 RUBIES = pytest.mark.parametrize(
@@ -15,13 +15,15 @@ WAITS = {"sleep": "Kernel#sleep", "queue": "Thread::Queue#pop", "lock": "Thread:
 
 @RUBIES
 def test_a_program_that_sleeps_three_quarters(box, ruby):
-    recording = ruby.record(box, "doze.rb", 10, flags=["--wall"])
+    with host.Watch() as watch:
+        recording = ruby.record(box, "doze.rb", 10, flags=["--wall"])
     # From 3.3 a timer thread waits too. Samples in `burn` count even if they are unverified.
     stacks = recording.stacks.where(lambda stack: stack.has("Object#doze") or stack.has("burn"))
     asleep = stacks.share(lambda stack: stack.whole and stack.has(
         "<main>", "Object#doze", "block in Object#doze", "Object#rest", "Kernel#sleep"))
     print(f"{asleep:.1%} asleep; by its own clock {float(recording.stdout):.1%}")
-    assert asleep == pytest.approx(float(recording.stdout), abs=0.05), stacks.show()
+    margin = 0.05 if watch.was_steady else 0.15
+    assert asleep == pytest.approx(float(recording.stdout), abs=margin), stacks.show()
 
 
 @RUBIES

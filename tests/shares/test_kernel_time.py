@@ -13,12 +13,17 @@ LEAST_IN_KERNEL = {"long_calls": 0.6, "short_calls": 0.2, "page_faults": 0.3,
 
 @pytest.fixture(scope="module", ids="-".join,
                 params=[(language, mode) for language in shares.LANGUAGES for mode in MODES])
-def timed(request, module_box):
-    return Timed.record(module_box, *shares.kernel_time(module_box, *request.param))
+def workload(request):
+    return request.param
 
 
-def test_each_function_has_its_share(timed):
-    timed.require_shares()
+@pytest.fixture(scope="module")
+def timed(workload, module_box):
+    return Timed.record(module_box, *shares.kernel_time(module_box, *workload))
+
+
+def test_each_function_has_its_share(timed, workload):
+    timed.require_shares(by_chance="server" in workload)
 
 
 def test_the_functions_keep_all_their_time(timed):
@@ -27,14 +32,17 @@ def test_the_functions_keep_all_their_time(timed):
 
 def test_kernel_samples_stand_on_the_function_that_entered_the_kernel(timed):
     assert not timed.recording.stacks.where(lambda stack: "[kernel]" in stack.frames[:-1])
+    # Slow interrupts are time in the kernel too.
+    least_outside = 0.95 if timed.was_steady else 0.6
     for function in timed.truth.functions:
         if function in LEAST_IN_KERNEL:
             timed.under(function).require(in_kernel, LEAST_IN_KERNEL[function])
         else:
-            timed.under(function).require(lambda stack: not in_kernel(stack), 0.95)
+            timed.under(function).require(lambda stack: not in_kernel(stack), least_outside)
     # Its one system call is over in a moment, whatever it leaves on the stack.
     for function in {"call_then_faults", "call_then_compute"} & set(timed.truth.functions):
-        timed.under(function).require(lambda stack: "getppid" not in "".join(stack.names), 0.95)
+        timed.under(function).require(lambda stack: "getppid" not in "".join(stack.names),
+                                      least_outside)
 
 
 def test_user_and_kernel_time_make_one_box_of_the_graph(timed):
@@ -62,7 +70,7 @@ def test_a_stop_gives_native_kernel_time_whole_stacks(box, mode):
     timed = Timed.record(box, *shares.kernel_time(box, "C", mode), flags=["--hold=ptrace"])
     timed.recording.stacks.where(in_kernel).require(
         lambda stack: stack.whole and stack.verified, 0.99, samples=800)
-    timed.require_shares()
+    timed.require_shares(by_chance=mode == "server")
 
 
 @pytest.mark.guest

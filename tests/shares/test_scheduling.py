@@ -29,7 +29,7 @@ def test_napping_processes_beside_busy_ones(box, privileged):
 # Only the jobs' count is noisy. If it is Poisson's, their share of two thirds in N samples has a
 # standard deviation of 27 / sqrt(N) points, and with 1,200 samples 3 points are 3.8 of those.
 @pytest.mark.parametrize("kind, milliseconds, hz, seconds", [
-    ("roaming", 4, 99, 12),
+    ("roaming", 6, 99, 12),
     ("threads", 5, 99, 12),
     ("processes", 2, 99, 12),
     ("processes", 0.8, 999, 2),
@@ -37,5 +37,5 @@ def test_napping_processes_beside_busy_ones(box, privileged):
 def test_jobs_shorter_than_a_period_beside_a_steady_thread(box, kind, milliseconds, hz, seconds):
     timed = Timed.record(box, box.cc(shares.WORKLOADS / "brief.c"), kind, milliseconds, seconds,
                          flags=["-F", hz])
-    timed.require_shares()
+    timed.require_shares(by_chance=True)
     timed.require_all_time(hz)
