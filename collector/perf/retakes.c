@@ -5,11 +5,16 @@
 // A thread that has not been caught running by then keeps its samples as they are.
 #define PATIENCE_NS (500 * USP_MS)
 // A sample in user code is replaced by a stop there, and a tick in the kernel by a stop in a system
-// call. After so long without one, the thread really does little else.
+// call. After so long without one, the thread really does little else, and the first stop serves.
 #define FUSSY_NS (50 * USP_MS)
 
+struct spoiled {
+	struct usp_sample *sample;
+	struct usp_sample *first_stop; // Of the other kind, or NULL.
+};
+
 struct debt {
-	USP_VECTOR(struct usp_sample *) samples;
+	USP_VECTOR(struct spoiled) samples;
 	uint64_t runs; // How often the thread had been given a CPU when it was asked to stop.
 };
 
@@ -28,8 +33,13 @@ static void submit_in_place_of(struct usp_retakes *retakes, const struct usp_sam
 
 static void close_debt(struct usp_retakes *retakes, struct debt *debt)
 {
-	usp_vector_each (sample, &debt->samples)
-		usp_pipeline_submit(retakes->context->pipeline, *sample);
+	usp_vector_each (spoiled, &debt->samples) {
+		if (spoiled->first_stop)
+			submit_in_place_of(retakes, spoiled->first_stop, spoiled->sample);
+		else
+			usp_pipeline_submit(retakes->context->pipeline, spoiled->sample);
+		usp_sample_destroy(spoiled->first_stop);
+	}
 	free(debt->samples.items);
 	free(debt);
 }
@@ -76,7 +86,7 @@ void usp_retakes_submit(struct usp_retakes *retakes, struct usp_sample *sample)
 	if (!entry->pointer)
 		entry->pointer = usp_zalloc(1, sizeof(struct debt));
 	struct debt *debt = entry->pointer;
-	*usp_vector_add(&debt->samples) = sample;
+	*usp_vector_add(&debt->samples) = (struct spoiled){ .sample = sample };
 }
 
 static uint64_t count_runs(pid_t pid, pid_t tid)
@@ -88,7 +98,7 @@ static uint64_t count_runs(pid_t pid, pid_t tid)
 // Returns whether there is still hope.
 static bool pursue(struct usp_retakes *retakes, struct debt *debt)
 {
-	const struct usp_sample *oldest = debt->samples.items[0];
+	const struct usp_sample *oldest = debt->samples.items[0].sample;
 	struct usp_proc_stat stat;
 	if (usp_now_ns() > oldest->time_ns + PATIENCE_NS)
 		return false;
@@ -127,13 +137,10 @@ static bool has_proved_frames_of(const struct usp_sample *stop, const struct usp
 	return true;
 }
 
-static bool can_replace(const struct usp_stopped_thread *thread, const struct usp_sample *stop,
-			const struct usp_sample *original)
+static bool can_replace(const struct usp_sample *stop, const struct usp_sample *original)
 {
 	// After an exec it is another program.
 	return stop->plan->image == original->plan->image &&
-	       (original->in_kernel == thread->in_system_call ||
-		usp_now_ns() > original->time_ns + FUSSY_NS) &&
 	       (!original->in_kernel || has_proved_frames_of(stop, original));
 }
 
@@ -148,14 +155,23 @@ void usp_retakes_take_stop(struct usp_retakes *retakes, const struct usp_stopped
 		thread->in_system_call && count_runs(thread->pid, thread->tid) != debt->runs;
 	size_t kept = 0;
 	usp_vector_each (item, &debt->samples) {
-		struct usp_sample *original = *item;
+		struct usp_sample *original = item->sample;
 		bool is_old = usp_now_ns() > original->time_ns + FUSSY_NS;
-		if ((is_old || !may_have_slept) && can_replace(thread, sample, original))
+		bool fits = (is_old || !may_have_slept) && can_replace(sample, original);
+		bool is_alike = original->in_kernel == thread->in_system_call;
+		if (fits && !is_alike && !item->first_stop)
+			item->first_stop = usp_sample_create(sample);
+		if (is_old && item->first_stop) {
+			submit_in_place_of(retakes, item->first_stop, original);
+		} else if (fits && is_alike) {
 			submit_in_place_of(retakes, sample, original);
-		else if (usp_now_ns() > original->time_ns + 2 * FUSSY_NS)
+		} else if (usp_now_ns() > original->time_ns + 2 * FUSSY_NS) {
 			usp_pipeline_submit(retakes->context->pipeline, original);
-		else
-			debt->samples.items[kept++] = original;
+		} else {
+			debt->samples.items[kept++] = *item;
+			continue;
+		}
+		usp_sample_destroy(item->first_stop);
 	}
 	debt->samples.count = kept;
 	if (kept)

@@ -73,8 +73,10 @@ static bool take_held(struct usp_ticks *ticks, struct usp_kernel_tick tick, uint
 	tick.is_held = true;
 	// A real-time thread's timer has no slack, so it cannot expire with the tick's.
 	tick.needs_proof |= ticks->grip == USP_GRIP_REALTIME;
-	tick.entry = usp_probe_find_entry(&ticks->probes, probe, in_ns, tick.time_ns,
-					  latency(ticks), &tick.regs);
+	// A sample's delay is measured from the tick itself, so it is the surer guide here.
+	uint64_t delay_ns = USP_MAX(latency(ticks), ticks->sample_delay_ns);
+	tick.entry = usp_probe_find_entry(&ticks->probes, probe, in_ns, tick.time_ns, delay_ns,
+					  &tick.regs);
 	bool was_taken = ticks->sink->take(ticks->sink, &tick);
 	if (probe)
 		usp_probe_watch_faults(&ticks->probes, probe);
