@@ -7,6 +7,10 @@
 // A sample in user code is replaced by a stop there, and a tick in the kernel by a stop in a system
 // call. After so long without one, the thread really does little else, and the first stop serves.
 #define FUSSY_NS (50 * USP_MS)
+// A stop is itself time in the kernel, whose ticks call for more stops. So each one that leaves a
+// debt is followed by a longer pause.
+#define FIRST_PAUSE_NS (100 * USP_US)
+#define MAX_PAUSE_NS (2 * USP_MS)
 
 struct spoiled {
 	struct usp_sample *sample;
@@ -16,6 +20,7 @@ struct spoiled {
 struct debt {
 	USP_VECTOR(struct spoiled) samples;
 	uint64_t runs; // How often the thread had been given a CPU when it was asked to stop.
+	uint64_t pause_ns, pause_until_ns;
 };
 
 static void submit_in_place_of(struct usp_retakes *retakes, const struct usp_sample *replacement,
@@ -102,7 +107,8 @@ static bool pursue(struct usp_retakes *retakes, struct debt *debt)
 	struct usp_proc_stat stat;
 	if (usp_now_ns() > oldest->time_ns + PATIENCE_NS)
 		return false;
-	if (usp_tracer_awaits(&retakes->inspector->tracer, oldest->tid))
+	if (usp_now_ns() < debt->pause_until_ns ||
+	    usp_tracer_awaits(&retakes->inspector->tracer, oldest->tid))
 		return true;
 	debt->runs = count_runs(oldest->pid, oldest->tid);
 	return usp_proc_stat(oldest->pid, oldest->tid, &stat) && !usp_proc_is_dead(&stat) &&
@@ -174,6 +180,8 @@ void usp_retakes_take_stop(struct usp_retakes *retakes, const struct usp_stopped
 		usp_sample_destroy(item->first_stop);
 	}
 	debt->samples.count = kept;
+	debt->pause_ns = USP_MIN(USP_MAX(2 * debt->pause_ns, FIRST_PAUSE_NS), MAX_PAUSE_NS);
+	debt->pause_until_ns = usp_now_ns() + debt->pause_ns;
 	if (kept)
 		return;
 	close_debt(retakes, debt);
