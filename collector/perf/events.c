@@ -253,9 +253,10 @@ static void map_probe_rings(struct usp_perf_events *events, size_t thread_count)
 	events->min_probe_ns = shortest_probe_ns();
 	events->probes_per_cpu = 1;
 	// Modules need their half of what is left.
-	events->probes_per_cpu = USP_MIN(count_spare_descriptors(events, thread_count) / 2 /
-						 DESCRIPTORS_PER_PROBE / events->cpu_count,
-					 (size_t)MAX_PROBES_PER_CPU);
+	events->probes_per_cpu =
+		USP_MIN(count_spare_descriptors(events, thread_count) / 2 / DESCRIPTORS_PER_PROBE /
+				events->cpu_count,
+			usp_feature_disabled("probes") ? 0 : (size_t)MAX_PROBES_PER_CPU);
 	for (size_t i = 0; events->probes_per_cpu && i < events->cpu_count; i++) {
 		struct usp_cpu_rings *rings = &events->cpus[i];
 		if (!map_overwritten(&rings->doorbell.ring, &events->doorbell_attr, rings->cpu,

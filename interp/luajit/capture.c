@@ -247,6 +247,10 @@ static bool capture_coroutine(struct capturer *capturer, const struct usp_luajit
 	    !usp_luajit_activity_read(capturer->vm->layout, capturer->memory, thread,
 				      &coroutine.activity))
 		return false;
+	// A coroutine that is in no call leaves a search nothing to find its C frame by.
+	if (innermost && capturer->hold->was_searched &&
+	    usp_luajit_thread_has_resumed(capturer->vm->layout, capturer->memory, thread))
+		return false;
 	size_t first = found->frame_count;
 	if (coroutine.top) {
 		const struct usp_frame *native =

@@ -68,6 +68,17 @@ bool usp_luajit_activity_read(const struct usp_luajit_layout *layout, struct usp
 	return ret->vmstate >= LJ_STATE_ASSEMBLE && ret->vmstate <= UINT16_MAX;
 }
 
+bool usp_luajit_thread_has_resumed(const struct usp_luajit_layout *layout,
+				   struct usp_memory *memory,
+				   const struct usp_luajit_thread *thread)
+{
+	uint64_t addr;
+	struct usp_luajit_thread running;
+	return usp_memory_u64(memory, thread->global_addr + layout->running_thread, &addr) &&
+	       addr != thread->addr && usp_luajit_thread_read(memory, addr, &running) &&
+	       running.cframe_addr && running.cframe_addr < thread->cframe_addr;
+}
+
 // The stack keeps the remains of frames that have returned. Those in use are on their coroutine's
 // chain.
 static bool in_use(const struct usp_luajit_abi *abi, struct usp_memory *memory,

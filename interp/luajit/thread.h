@@ -33,6 +33,11 @@ bool usp_luajit_activity_read(const struct usp_luajit_layout *layout, struct usp
 			      const struct usp_luajit_thread *thread,
 			      struct usp_luajit_activity *ret);
 
+// Whether the coroutine that runs is another, whose C frame lies further in.
+bool usp_luajit_thread_has_resumed(const struct usp_luajit_layout *layout,
+				   struct usp_memory *memory,
+				   const struct usp_luajit_thread *thread);
+
 // Searches the C stack from `start` to `end` for a C frame that is in use.
 bool usp_luajit_cframe_search(const struct usp_luajit_abi *abi, struct usp_memory *memory,
 			      uint64_t start, uint64_t end, struct usp_luajit_cframe *cframe_ret,

@@ -90,3 +90,12 @@ def test_deep_stacks_are_whole_up_to_the_limit(module_box, depth, way, limit):
                 else not stack.whole and 20 < count <= limit)
 
     stacks.under("work", "leaf_a").require(is_right, 0.9, samples=20)
+
+
+@pytest.mark.parametrize("jit", luajit.MODES)
+def test_kernel_time_of_a_coroutine_never_goes_to_its_resumer(module_box, jit):
+    # Without probes a page fault has no registers, and is searched for like an interrupt.
+    stacks = luajit.record(module_box, "debian", jit, "faults.lua", 1,
+                           env={"UNSPOOL_DISABLE": "probes"}).stacks
+    stacks.where(lambda stack: stack.frames[-1] == "[kernel]").require(
+        lambda stack: luajit.lua_names(stack)[-1:] != ("resumer",), 0.99, samples=300)
