@@ -67,13 +67,15 @@ class Stacks(Counter):
     def require(self, test, at_least, samples=50):
         """Asserts that a share of the samples passes the test, and shows the others if not.
 
-        A share of 1 says that no stack is wrong. Time that claims no frame has no stack, and any
-        recording may have 2% or three periods of it.
+        A share of 1 says that no stack is wrong, and time that claims no frame has no stack. Any
+        recording may have 2% or three periods of bare ticks. Its unsampled time grows with the
+        rate, since each hold takes two context switches.
         """
         assert self.samples >= samples, f"only {self.samples} samples:\n{self.show()}"
         claimed = self.without_bare_ticks()
-        is_stray = self.samples - claimed.samples <= max(3, 0.02 * self.samples)
-        share = (claimed if at_least == 1 and claimed and is_stray else self).share(test)
+        bare = self.where(lambda stack: stack.frames == ("[kernel]",))
+        is_stray = bare.samples <= max(3, 0.02 * self.samples) and 2 * claimed.samples > samples
+        share = (claimed if at_least == 1 and is_stray else self).share(test)
         print(f"{share:.2%} of {self.samples} samples; {at_least:.2%} of {samples}+ required")
         others = self.where(lambda stack: not test(stack))
         assert share >= at_least, f"{share:.2%} of {self.samples}; the others:\n{others.show()}"
