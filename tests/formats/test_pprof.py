@@ -55,11 +55,14 @@ def test_round_trip_as_go_pprof_sees_it(module_box, recording):
 
 
 def test_profile_of_the_go_runtime(box):
-    box.need("go", "gofmt")
-    sources = box.run("go", "env", "GOROOT").stdout.strip() + "/src/net/"
-    box.run("gofmt", "-l", "-cpuprofile=cpu.out", sources)
+    box.need("go")
+    # The compiler profiles all its work, whereas gofmt may stop before its own has begun.
+    (box.path / "many.go").write_text("package many\n" + "".join(
+        f"func F{i}(a []int) (s int) {{ for _, x := range a {{ s += x / {i + 1} }}; return }}\n"
+        for i in range(4000)))
+    box.run("go", "tool", "compile", "-p=many", "-cpuprofile=cpu.out", "many.go")
     expected = go_pprof_top(box, "-symbolize=none", "cpu.out")
-    assert any(name.startswith("go/printer.") for name in expected)
+    assert any(name.startswith("cmd/compile/internal/ssa.") for name in expected)
     assert {row["name"]: (row["self_samples"], row["total_samples"])
             for row in table(box, "cpu.out")["functions"]} == expected
 
