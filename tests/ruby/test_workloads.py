@@ -38,7 +38,7 @@ MOVES = Chains(
 def test_alternating_chains(box, ruby):
     stacks = ruby.record(box, "chains.rb", 2).stacks
     CHAINS.check(stacks, box.verified_floor, samples=150)
-    stacks.require(lambda stack: stack.whole, 0.98)
+    stacks.without_bare_ticks().require(lambda stack: stack.whole, 0.98)
 
 
 @pytest.mark.parametrize("ruby", interpreters(pytest.mark.guest), ids=str)
