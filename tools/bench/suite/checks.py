@@ -57,6 +57,11 @@ def is_verified(stack: Stack) -> bool:
     return "[unverified]" not in stack
 
 
+def in_user_code(stacks: Stacks) -> Stacks:
+    return Counter({stack: count for stack, count in stacks.items()
+                    if stack[-1] not in ("[kernel]", "[unsampled]")})
+
+
 def calls(stack: Stack, function: str) -> int:
     pattern = re.compile(rf"\b{function}\b")
     return sum(bool(pattern.search(frame)) for frame in stack)
@@ -69,9 +74,9 @@ def require_depth(stacks: Stacks, depth: int, least: float) -> None:
 
 
 def require_exact(stacks: Stacks, depth: int, least: float) -> None:
-    """As `require_depth`, and no stack that unspool vouches for is wrong."""
-    require_depth(stacks, depth, least)
-    require_share(stacks, is_whole, least, "are whole")
+    """As `require_depth` for the samples in user code. No stack that is unmarked is wrong."""
+    require_depth(in_user_code(stacks), depth, least)
+    require_share(in_user_code(stacks), is_whole, least, "are whole")
     for stack in stacks:
         if is_whole(stack) and is_verified(stack) and calls(stack, "leaf"):
             require(calls(stack, "descend") == depth, f"a wrong stack: {';'.join(stack)}")

@@ -12,7 +12,7 @@ from suite.profilers import FLOOR, OUTPUT, PROFILERS
 from suite.programs import running
 
 WARM_SECONDS, WORK_SECONDS, SLOWDOWN_ROUNDS = 0.1, 0.25, 15
-WARM_SAMPLES = 30
+WARM_SAMPLES = 80  # By then the probes of a thread that is new to the profiler have ended.
 ATTACH_SECONDS, WATCH_SECONDS, WATCH_ROUNDS = 0.2, 1, 3
 
 

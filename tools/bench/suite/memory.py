@@ -51,9 +51,10 @@ def record_crowd(kind: str, count: int) -> Crowd:
     stacks = read_profiles("unspool.pb.gz")
     lost = checks.summary_count(done.stderr, "lost")
     checks.require_exact(stacks, targets.DEPTH, 0.9)
-    checks.require_near(stacks.total() + lost, CROWD_HZ * CROWD_MS / 1000, 0.35, "samples")
+    # The time of lost samples is in the profile, as unsampled.
+    checks.require_near(stacks.total(), CROWD_HZ * CROWD_MS / 1000, 0.35, "samples")
     checks.require(kind != "stacks" or len(stacks) > 0.9 * count, f"only {len(stacks)} stacks")
-    return Crowd(peak, 100 * lost / (stacks.total() + lost))
+    return Crowd(peak, 100 * lost / stacks.total())
 
 
 def growth() -> Iterator[Line]:
@@ -94,7 +95,7 @@ def churn() -> Iterator[Line]:
     checks.require(stacks.total() > CHURN_COUNT, f"only {stacks.total()} samples")
     # Most of so short a life is spent in the dynamic loader.
     checks.require_exact(stacks, targets.DEPTH, 0.15)
-    checks.require_share(stacks, checks.is_whole, 0.95, "are whole")
+    checks.require_share(checks.in_user_code(stacks), checks.is_whole, 0.95, "are whole")
     fifth = len(footprints) // 5
     for title, unit, values in zip(("memory", "descriptors"), (" MB", ""), zip(*footprints)):
         yield Line(f"{title} in the last fifth", unit, values[-fifth:], "the second fifth",
