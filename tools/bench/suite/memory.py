@@ -51,10 +51,11 @@ def record_crowd(kind: str, count: int) -> Crowd:
     stacks = read_profiles("unspool.pb.gz")
     lost = checks.summary_count(done.stderr, "lost")
     checks.require_exact(stacks, targets.DEPTH, 0.9)
-    # The time of lost samples is in the profile, as unsampled.
-    checks.require_near(stacks.total(), CROWD_HZ * CROWD_MS / 1000, 0.35, "samples")
+    # Starting and ending a crowd takes time in the kernel, beyond that of its work.
+    ticks = checks.in_user_code(stacks).total() + lost
+    checks.require_near(ticks, CROWD_HZ * CROWD_MS / 1000, 0.35, "samples")
     checks.require(kind != "stacks" or len(stacks) > 0.9 * count, f"only {len(stacks)} stacks")
-    return Crowd(peak, 100 * lost / stacks.total())
+    return Crowd(peak, 100 * lost / ticks)
 
 
 def growth() -> Iterator[Line]:
