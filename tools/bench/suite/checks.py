@@ -35,6 +35,13 @@ def summary_count(messages: str, name: str) -> int:
     return int(found.group(1))
 
 
+def summary_seconds(messages: str, name: str) -> float:
+    found = re.search(rf"\b{name} ([\d.]+) s", messages)
+    if not found:
+        raise BadRun(f"no {name} in: {messages}")
+    return float(found.group(1))
+
+
 def share(stacks: Stacks, test: Callable[[Stack], bool]) -> float:
     require(stacks.total() > 0, "no samples")
     return sum(count for stack, count in stacks.items() if test(stack)) / stacks.total()

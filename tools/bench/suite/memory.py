@@ -51,11 +51,11 @@ def record_crowd(kind: str, count: int) -> Crowd:
     stacks = read_profiles("unspool.pb.gz")
     lost = checks.summary_count(done.stderr, "lost")
     checks.require_exact(stacks, targets.DEPTH, 0.9)
-    # Starting and ending a crowd takes time in the kernel, beyond that of its work.
-    ticks = checks.in_user_code(stacks).total() + lost
-    checks.require_near(ticks, CROWD_HZ * CROWD_MS / 1000, 0.35, "samples")
+    # Starting and ending a crowd takes time too. That of lost samples is there as unsampled.
+    seconds = max(checks.summary_seconds(done.stderr, "CPU time"), CROWD_MS / 1000)
+    checks.require_near(stacks.total(), CROWD_HZ * seconds, 0.05, "samples")
     checks.require(kind != "stacks" or len(stacks) > 0.9 * count, f"only {len(stacks)} stacks")
-    return Crowd(peak, 100 * lost / ticks)
+    return Crowd(peak, 100 * lost / stacks.total())
 
 
 def growth() -> Iterator[Line]:

@@ -23,13 +23,6 @@ class Seen(NamedTuple):
     sample_us: float
 
 
-def summary_seconds(messages: str, name: str) -> float:
-    found = re.search(rf"\b{name} ([\d.]+) s", messages)
-    if not found:
-        raise checks.BadRun(f"no {name} in: {messages}")
-    return float(found.group(1))
-
-
 def measure(server: Program, load: list[str]) -> Seen:
     with running(*load) as client:
         time.sleep(SETTLING_SECONDS)
@@ -41,9 +34,9 @@ def measure(server: Program, load: list[str]) -> Seen:
     checks.require(kernel.total() > 0, "no sample is in the kernel")
     whole = checks.share(kernel, lambda stack: checks.is_whole(stack) and checks.is_verified(stack)
                          and "[unknown]" not in stack)
-    cpu = summary_seconds(done.stderr, "CPU time")
-    return Seen(100 * whole, 100 * summary_seconds(done.stderr, "in the kernel") / cpu,
-                100 * summary_seconds(done.stderr, "sampled") / cpu,
+    cpu = checks.summary_seconds(done.stderr, "CPU time")
+    return Seen(100 * whole, 100 * checks.summary_seconds(done.stderr, "in the kernel") / cpu,
+                100 * checks.summary_seconds(done.stderr, "sampled") / cpu,
                 done.cpu / checks.summary_count(done.stderr, "samples") * 1e6)
 
 
