@@ -107,7 +107,9 @@ def test_throws(box, flag):
 
 def test_max_depth_keeps_the_innermost_frames(box, shapes):
     stacks = record(box, shapes, ["deep"], 100, flags=("--max-depth", 50)).under("recurse", "leaf")
-    stacks.require(lambda stack: not stack.whole and len(native.user_names(stack)) == 50, 1)
+    # The leaf of a tick in the kernel is one of the frames.
+    stacks.require(lambda stack: not stack.whole
+                   and len(native.user_names(stack)) + stack.has("[kernel]") == 50, 1)
 
 
 @pytest.mark.parametrize("method, flags, whole", [
