@@ -5,6 +5,7 @@ import pytest
 
 from harness import luajit
 from harness.chains import IMPOSSIBLE_AT_MOST, Chains
+from harness.shares import in_kernel
 
 CHAINS = Chains(("a_outer", "a_middle", "a_inner", "leaf_a"),
                 ("b_outer", "b_middle", "b_inner", "leaf_b"))
@@ -97,5 +98,5 @@ def test_kernel_time_of_a_coroutine_never_goes_to_its_resumer(module_box, jit):
     # Without probes a page fault has no registers, and is searched for like an interrupt.
     stacks = luajit.record(module_box, "debian", jit, "faults.lua", 1,
                            env={"UNSPOOL_DISABLE": "probes"}).stacks
-    stacks.where(lambda stack: stack.frames[-1] == "[kernel]").require(
+    stacks.where(in_kernel).require(
         lambda stack: luajit.lua_names(stack)[-1:] != ("resumer",), 0.99, samples=300)
