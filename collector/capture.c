@@ -164,6 +164,15 @@ static struct usp_cursor copy_stack(struct usp_capturer *capturer, uint64_t addr
 	return usp_cursor_of(bytes, memory->read(memory, addr, bytes, size));
 }
 
+// A read ends where the mapping does, which for a thread's stack may be megabytes past its root.
+static size_t window_size(const struct usp_sample *draft)
+{
+	const struct usp_plan *plan = draft->capture_plan;
+	uint64_t depth =
+		plan ? usp_stack_hints_depth(plan->image, draft->tid, draft->window_addr) : 0;
+	return USP_MAX(depth + ROOT_MARGIN, WINDOW_SIZE);
+}
+
 // Copies the stack that a worker will need to finish the walk.
 static void copy_window(struct usp_capturer *capturer, struct usp_sample *draft)
 {
@@ -171,7 +180,7 @@ static void copy_window(struct usp_capturer *capturer, struct usp_sample *draft)
 					: stack_pointer(draft);
 	bool in_slice = usp_memory_in_slice(&capturer->live.memory, sp, 1);
 	draft->window_addr = in_slice ? stack_pointer(draft) + usp_cursor_left(&draft->slice) : sp;
-	draft->window = copy_stack(capturer, draft->window_addr, WINDOW_SIZE);
+	draft->window = copy_stack(capturer, draft->window_addr, window_size(draft));
 }
 
 static uint64_t stack_in_use(const struct usp_sample *draft)
@@ -324,7 +333,7 @@ bool usp_capture_in_kernel(struct usp_capturer *capturer, struct usp_sample *dra
 		// The window takes the slice's room.
 		draft->slice = usp_cursor_of(NULL, 0);
 		draft->window_addr = stack_pointer(draft);
-		draft->window = copy_stack(capturer, draft->window_addr, WINDOW_SIZE);
+		draft->window = copy_stack(capturer, draft->window_addr, window_size(draft));
 	}
 	draft->read_end_ns = usp_now_ns();
 	return is_fault ||

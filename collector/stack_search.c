@@ -11,6 +11,7 @@ enum {
 	// Far enough to get past a buffer of 256 KiB.
 	FAR_REACH = 288 << 10,
 	TOP_REACH = 48 << 10,
+	MAX_DEPTH = 2 << 20,
 	MAX_FAR_REST = 32,
 	UNSETTLED_COST = 4,
 	DEPTH_LASTS_SEARCHES = 1024,
@@ -86,6 +87,16 @@ void usp_stack_hints_note(struct usp_image *image, pid_t tid, const struct usp_w
 		move_to_front(&hints, walk);
 	}
 	usp_memo_put(&image->stack_hints, tid, hints.words);
+}
+
+uint64_t usp_stack_hints_depth(const struct usp_image *image, pid_t tid, uint64_t sp)
+{
+	const union hints hints = get_hints(image, tid);
+	uint64_t depth = 0;
+	for (size_t i = 0; i < STACKS_PER_THREAD; i++)
+		if (hints.stacks[i].root_sp - sp < MAX_DEPTH)
+			depth = USP_MAX(depth, hints.stacks[i].root_sp - sp);
+	return depth;
 }
 
 // Reads down from `high` as far as the stack goes, which may be less than to `low`.

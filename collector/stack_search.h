@@ -7,6 +7,8 @@
 void usp_stack_hints_init(struct usp_memo *hints);
 // Notes where the walk of a sample with registers lay. Any thread.
 void usp_stack_hints_note(struct usp_image *image, pid_t tid, const struct usp_walk *walk);
+// How far above `sp` the thread's stack is known to end, or 0. Any thread.
+uint64_t usp_stack_hints_depth(const struct usp_image *image, pid_t tid, uint64_t sp);
 
 // Fills the draft's walk and search, and leaves the part of the stack that was searched in `room`,
 // as the slice of the request's memory. False if nothing was found.

@@ -82,5 +82,5 @@ class Stacks(Counter):
 
     def show(self, most=12):
         return "\n".join(
-            f"{count} " + ";".join((stack.process, *stack.markers, *stack.frames))[-1500:]
+            f"{count} " + ";".join((stack.process, *stack.markers, ";".join(stack.frames)[-1500:]))
             for stack, count in self.most_common(most))
