@@ -60,7 +60,7 @@ bool usp_account_read_wait(struct usp_account *account, struct usp_inspector *in
 	set_wait(account, sample);
 	// Ticks may come much faster than samples, but stops must not.
 	account->wants_stop = wants_stop && sample->time_ns >= account->next_stop_ns &&
-			      usp_inspector_interrupt(inspector, account->pid, account->tid);
+			      usp_inspector_stop_in_wait(inspector, account->pid, account->tid);
 	if (account->wants_stop)
 		account->next_stop_ns =
 			sample->time_ns + USP_MAX((uint64_t)period_of(account), MIN_STOP_GAP_NS);

@@ -1,7 +1,6 @@
 #include "capture.h"
 
 #include "base/clock.h"
-#include "stack_search.h"
 
 #include <sys/eventfd.h>
 
@@ -17,6 +16,8 @@ enum {
 	// A worker may unwind again with other mappings, and then reads a little past the old root.
 	ROOT_MARGIN = 1024,
 	STILL_SLICE_SIZE = 4096,
+	MAX_STACK_IN_USE = 8 << 20,
+	MAX_SEARCH_ROUNDS = 8,
 	TRAIL_COUNT = 31,
 };
 
@@ -103,13 +104,11 @@ static struct usp_unwind_request start_walk(struct usp_capturer *capturer, struc
 	};
 }
 
-static void unwind(struct usp_capturer *capturer, struct usp_sample *draft, bool in_hold,
-		   const struct usp_step_hook *last_resort)
+static void unwind(struct usp_capturer *capturer, struct usp_sample *draft, bool in_hold)
 {
 	struct usp_step_hook hook;
 	struct usp_unwind_request request = start_walk(capturer, draft, &hook);
 	request.in_hold = in_hold;
-	request.last_resort = capturer->settings.method == USP_UNWIND_FP ? NULL : last_resort;
 	usp_unwind(capturer->unwinder, &request, &draft->regs, &draft->walk);
 }
 
@@ -232,7 +231,7 @@ static void unwind_slice_by_live_code(struct usp_capturer *capturer, struct usp_
 	draft->capture_plan = plan;
 	usp_live_init(&capturer->live, &plan->image->remote, draft->tid, READ_BUDGET);
 	use_slice(capturer, draft);
-	unwind(capturer, draft, true, NULL);
+	unwind(capturer, draft, true);
 	if (capturer->live.memory.late_reads)
 		draft->walk.count = 0;
 }
@@ -257,7 +256,7 @@ void usp_capture_preempted(struct usp_capturer *capturer, struct usp_sample *dra
 		      READ_BUDGET);
 	use_slice(capturer, draft);
 	if (plan) {
-		unwind(capturer, draft, true, NULL);
+		unwind(capturer, draft, true);
 		usp_unwind_note_calls(capturer->unwinder, &draft->walk);
 		if (!usp_cursor_left(&draft->kernel_chain))
 			usp_stack_hints_note(plan->image, draft->tid, &draft->walk);
@@ -299,6 +298,12 @@ static bool unwind_from_fault(struct usp_capturer *capturer, struct usp_sample *
 	return true;
 }
 
+static void take_searched_regs(struct usp_sample *draft)
+{
+	draft->regs = (struct usp_regs){ .pc = draft->walk.frames[0].pc };
+	usp_regs_set(&draft->regs, draft->arch->sp_reg, draft->walk.frames[0].sp);
+}
+
 static bool search_stack(struct usp_capturer *capturer, struct usp_sample *draft)
 {
 	struct usp_step_hook hook;
@@ -307,8 +312,7 @@ static bool search_stack(struct usp_capturer *capturer, struct usp_sample *draft
 	draft->was_searched = true;
 	if (!usp_stack_search(capturer->unwinder, &request, &capturer->stack, draft))
 		return false;
-	draft->regs = (struct usp_regs){ .pc = draft->walk.frames[0].pc };
-	usp_regs_set(&draft->regs, draft->arch->sp_reg, draft->walk.frames[0].sp);
+	take_searched_regs(draft);
 	return true;
 }
 
@@ -340,17 +344,127 @@ bool usp_capture_in_kernel(struct usp_capturer *capturer, struct usp_sample *dra
 	       (draft->search.shows_system_call && draft->search.first_proved < draft->walk.count);
 }
 
-void usp_capture_still(struct usp_capturer *capturer, struct usp_sample *draft,
-		       const struct usp_step_hook *last_resort)
+void usp_capture_search(struct usp_capturer *capturer, struct usp_sample *draft,
+			struct usp_stack_bounds bounds)
+{
+	struct usp_plan *plan = draft->capture_plan = plan_for(capturer, draft->pid);
+	draft->arch = usp_arch_host();
+	draft->was_searched = true;
+	draft->search.risk = USP_RISK_UNKNOWN;
+	for (int round = 0; plan && round < MAX_SEARCH_ROUNDS; round++) {
+		struct usp_step_hook hook;
+		usp_live_init(&capturer->live, &plan->image->remote, draft->tid, READ_BUDGET);
+		const struct usp_unwind_request request = start_walk(capturer, draft, &hook);
+		if (bounds.high)
+			usp_stack_search_all(capturer->unwinder, &request, &capturer->stack, draft,
+					     bounds);
+		else
+			usp_stack_search(capturer->unwinder, &request, &capturer->stack, draft);
+		if (!draft->search.is_unfinished)
+			return;
+		// The thread only waits for its CPU meanwhile.
+		for (size_t i = 0; i < USP_SEARCH_WANTED_MAX && draft->search.wanted[i]; i++)
+			usp_unwind_learn(capturer->unwinder, plan->space, draft->search.wanted[i]);
+	}
+}
+
+void usp_capture_searched(struct usp_capturer *capturer, struct usp_sample *draft)
+{
+	if (!draft->walk.count)
+		return;
+	take_searched_regs(draft);
+	capture_runtimes(capturer, draft);
+}
+
+void usp_capture_stopped(struct usp_capturer *capturer, struct usp_sample *draft)
 {
 	struct usp_plan *plan = draft->capture_plan = plan_for(capturer, draft->pid);
 	if (!plan || draft->is_32_bit)
+		return;
+	usp_live_init(&capturer->live, &plan->image->remote, draft->tid, READ_BUDGET);
+	size_t depth = usp_stack_hints_depth(plan->image, draft->tid, stack_pointer(draft));
+	draft->slice = copy_stack(capturer, stack_pointer(draft),
+				  USP_MAX(depth + ROOT_MARGIN, STILL_SLICE_SIZE));
+	use_slice(capturer, draft);
+	unwind(capturer, draft, true);
+	usp_unwind_note_calls(capturer->unwinder, &draft->walk);
+	usp_stack_hints_note(plan->image, draft->tid, &draft->walk);
+	usp_live_follow_trail(&capturer->live, &capturer->trails[draft->tid % TRAIL_COUNT]);
+	capture_runtimes(capturer, draft);
+	usp_live_leave_trail(&capturer->live);
+	// The slice's room is needed, and nothing will unwind a whole stack again.
+	capturer->live.memory.slice_size = 0;
+	if (draft->walk.stop == USP_STOP_ROOT || draft->walk.stop == USP_STOP_MAX_DEPTH)
+		draft->slice = usp_cursor_of(NULL, 0);
+	else
+		draft->slice = copy_stack(capturer, stack_pointer(draft),
+					  (stack_in_use(draft) < MAX_STACK_IN_USE
+						   ? USP_MAX(stack_in_use(draft), depth)
+						   : 0) +
+						  WINDOW_SIZE);
+}
+
+// A process that runs on, but for the stack of a thread that it had stopped.
+struct after_stop {
+	struct usp_memory memory;
+	struct usp_memory *live;
+};
+
+static size_t read_off_stack(struct usp_memory *memory, uint64_t addr, void *buffer, size_t size)
+{
+	struct usp_memory *live = USP_CONTAINER_OF(memory, struct after_stop, memory)->live;
+	return addr - memory->slice_addr < MAX_STACK_IN_USE ? 0
+							    : live->read(live, addr, buffer, size);
+}
+
+static bool stays_in_slice(const struct usp_sample *sample)
+{
+	for (size_t i = 0; i < sample->walk.count; i++)
+		if (sample->walk.frames[i].sp - stack_pointer(sample) >
+		    usp_cursor_left(&sample->slice))
+			return false;
+	return true;
+}
+
+struct usp_sample *usp_capture_finish(struct usp_capturer *capturer, const struct usp_sample *draft,
+				      const struct usp_step_hook *last_resort)
+{
+	struct usp_sample *sample = usp_sample_create(draft);
+	if (!usp_cursor_left(&draft->slice) || draft->walk.stop == USP_STOP_UNMAPPED)
+		return sample;
+	struct usp_sample again = *draft;
+	struct after_stop process = {
+		.memory = { .read = read_off_stack,
+			    .slice_addr = stack_pointer(draft),
+			    .slice = draft->slice.next,
+			    .slice_size = usp_cursor_left(&draft->slice) },
+		.live = &capturer->live.memory,
+	};
+	struct usp_step_hook hook;
+	struct usp_unwind_request request = start_walk(capturer, &again, &hook);
+	request.memory = &process.memory;
+	request.in_hold = false;
+	request.last_resort = capturer->settings.method == USP_UNWIND_FP ? NULL : last_resort;
+	usp_unwind(capturer->unwinder, &request, &again.regs, &again.walk);
+	// A runtime's frames go with the walk that it saw, but the next stop has the rules.
+	if (draft->capture_plan->interps.count || again.walk.count < sample->walk.count ||
+	    !stays_in_slice(&again))
+		return sample;
+	usp_sample_destroy(sample);
+	again.slice = usp_cursor_of(NULL, 0);
+	return usp_sample_create(&again);
+}
+
+void usp_capture_blocked(struct usp_capturer *capturer, struct usp_sample *draft)
+{
+	struct usp_plan *plan = draft->capture_plan = plan_for(capturer, draft->pid);
+	if (!plan)
 		return;
 	for (int round = 0; round < 2; round++) {
 		usp_live_init(&capturer->live, &plan->image->remote, draft->tid, READ_BUDGET);
 		draft->slice = copy_stack(capturer, stack_pointer(draft), STILL_SLICE_SIZE);
 		use_slice(capturer, draft);
-		unwind(capturer, draft, false, last_resort);
+		unwind(capturer, draft, false);
 		if (!capture_runtimes(capturer, draft) || round)
 			break;
 		usp_tracker_prepare(capturer->tracker, capturer->wake_fd < 0);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "collector/settings.h"
+#include "stack_search.h"
 #include "tracker.h"
 
 // One thread's caches and scratch space.
@@ -24,9 +25,19 @@ void usp_capture_preempted(struct usp_capturer *capturer, struct usp_sample *dra
 // kernel.
 bool usp_capture_in_kernel(struct usp_capturer *capturer, struct usp_sample *draft,
 			   enum usp_kernel_entry entry);
-// For a thread that is blocked or stopped, of which only registers are known. The caller is the
-// tracker's thread, so rules and layouts are worked out on the spot. `last_resort` may be NULL.
-void usp_capture_still(struct usp_capturer *capturer, struct usp_sample *draft,
-		       const struct usp_step_hook *last_resort);
+// For a thread that is held and may be anywhere: searches all of its stack, which tells the risk of
+// a stop. With empty bounds, only the usual places are searched.
+void usp_capture_search(struct usp_capturer *capturer, struct usp_sample *draft,
+			struct usp_stack_bounds bounds);
+// After that, has the runtimes copy their frames, if there is to be no stop.
+void usp_capture_searched(struct usp_capturer *capturer, struct usp_sample *draft);
+// For a thread that is stopped, of which only registers are known.
+void usp_capture_stopped(struct usp_capturer *capturer, struct usp_sample *draft);
+// Once it has been let go, works out what was too slow for that, and creates the sample.
+struct usp_sample *usp_capture_finish(struct usp_capturer *capturer, const struct usp_sample *draft,
+				      const struct usp_step_hook *last_resort);
+// For a thread that is blocked, and knows nothing of us. The caller is the tracker's thread, and
+// rules and layouts are worked out on the spot.
+void usp_capture_blocked(struct usp_capturer *capturer, struct usp_sample *draft);
 // Whether a runtime could not tell its frames.
 bool usp_capture_in_doubt(const struct usp_sample *sample);

@@ -2,7 +2,7 @@
 #include "collector/host.h"
 #include "perf/events.h"
 #include "perf/hold.h"
-#include "ptrace/tracer.h"
+#include "ptrace/stop.h"
 #include "seccomp.h"
 
 #include <errno.h>
@@ -250,7 +250,7 @@ static bool try_ptrace(struct usp_diagnosis *diagnosis)
 	if (child == 0)
 		for (;;)
 			pause();
-	int code = child < 0 ? errno : usp_tracer_probe(child);
+	int code = child < 0 ? errno : usp_stopper_probe(child);
 	if (child > 0) {
 		kill(child, SIGKILL);
 		waitpid(child, NULL, 0);

@@ -29,6 +29,8 @@ struct usp_pipeline {
 	size_t worker_count;
 	// The submitting thread's.
 	struct batch *open;
+	void (*divert)(void *context, struct usp_sample *sample);
+	void *divert_context;
 	uint64_t lost[USP_LOSS_COUNT];
 	struct usp_totals earlier; // Of the tallies given away.
 	// The worker's whose batch is next; when there is none, the submitting thread's.
@@ -162,6 +164,10 @@ void usp_pipeline_destroy(struct usp_pipeline *pipeline)
 
 void usp_pipeline_submit(struct usp_pipeline *pipeline, struct usp_sample *sample)
 {
+	if (pipeline->divert) {
+		pipeline->divert(pipeline->divert_context, sample);
+		return;
+	}
 	if (!pipeline->open)
 		pipeline->open = usp_zalloc(1, sizeof(*pipeline->open));
 	struct batch *batch = pipeline->open;
@@ -173,6 +179,13 @@ void usp_pipeline_submit(struct usp_pipeline *pipeline, struct usp_sample *sampl
 	uint64_t allowed = OFFLINE_BATCHES_PER_WORKER * pipeline->worker_count;
 	if (pipeline->settings->search.offline && pipeline->submitted > allowed)
 		wait_until_finished(pipeline, pipeline->submitted - allowed);
+}
+
+void usp_pipeline_divert(struct usp_pipeline *pipeline,
+			 void (*take)(void *context, struct usp_sample *sample), void *context)
+{
+	pipeline->divert = take;
+	pipeline->divert_context = context;
 }
 
 void usp_pipeline_count_lost(struct usp_pipeline *pipeline, enum usp_loss cause, uint64_t count)

@@ -15,6 +15,9 @@ void usp_pipeline_destroy(struct usp_pipeline *pipeline);
 // Takes over a sample that has its plan. For an offline source it waits while the workers are
 // behind; a live one must watch usp_sample_bytes_in_use itself.
 void usp_pipeline_submit(struct usp_pipeline *pipeline, struct usp_sample *sample);
+// Has `take` take over each sample that is submitted, until it is set to NULL.
+void usp_pipeline_divert(struct usp_pipeline *pipeline,
+			 void (*take)(void *context, struct usp_sample *sample), void *context);
 void usp_pipeline_count_lost(struct usp_pipeline *pipeline, enum usp_loss cause, uint64_t count);
 // Hands the batch so far to a worker.
 void usp_pipeline_flush(struct usp_pipeline *pipeline);

@@ -68,14 +68,18 @@ static bool read_regs(struct usp_cursor *cur, uint64_t mask, struct usp_record *
 				 &record->sample.regs));
 }
 
-static bool read_stack(struct usp_cursor *cur, struct usp_cursor *ret)
+static bool read_stack(struct usp_cursor *cur, struct usp_record *record)
 {
 	uint64_t reserved, copied;
 	struct usp_cursor room;
-	return usp_cursor_u64(cur, &reserved) &&
-	       (!reserved ||
-		(usp_cursor_split(cur, reserved, &room) && usp_cursor_u64(cur, &copied) &&
-		 usp_cursor_split(&room, copied, ret)));
+	if (!usp_cursor_u64(cur, &reserved))
+		return false;
+	if (!reserved)
+		return true;
+	if (!usp_cursor_split(cur, reserved, &room) || !usp_cursor_u64(cur, &copied))
+		return false;
+	record->sample.stack_is_full = copied == reserved;
+	return usp_cursor_split(&room, copied, &record->sample.stack);
 }
 
 static bool parse_sample(const struct perf_event_attr *attr, struct usp_cursor *cur,
@@ -98,7 +102,7 @@ static bool parse_sample(const struct perf_event_attr *attr, struct usp_cursor *
 	       (!(has & PERF_SAMPLE_BRANCH_STACK) ||
 		skip_branches(cur, attr->branch_sample_type)) &&
 	       (!(has & PERF_SAMPLE_REGS_USER) || read_regs(cur, attr->sample_regs_user, record)) &&
-	       (!(has & PERF_SAMPLE_STACK_USER) || read_stack(cur, &record->sample.stack));
+	       (!(has & PERF_SAMPLE_STACK_USER) || read_stack(cur, record));
 }
 
 // Takes struct sample_id off the end of a record that is no sample.

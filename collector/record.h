@@ -20,6 +20,7 @@ struct usp_record {
 			struct usp_cursor callchain; // Words, with PERF_CONTEXT_* among them.
 			uint64_t abi; // PERF_SAMPLE_REGS_ABI_*.
 			struct usp_cursor regs, stack;
+			bool stack_is_full;
 		} sample;
 		struct {
 			struct usp_mapping_report report;

@@ -119,6 +119,11 @@ static void finish_walk(struct usp_resolver *resolver, const struct usp_sample *
 	walk->saved = NULL;
 }
 
+static enum usp_stop why_no_frames(const struct usp_sample *sample)
+{
+	return sample->in_kernel ? USP_STOP_IN_KERNEL : USP_STOP_SPARED;
+}
+
 // A tick in the kernel has no frames but those that its hold found.
 static void finish_kernel_walk(struct usp_resolver *resolver, const struct usp_sample *sample)
 {
@@ -129,7 +134,7 @@ static void finish_kernel_walk(struct usp_resolver *resolver, const struct usp_s
 		finish_walk(resolver, sample);
 	} else if (!sample->held || !take_frames(&resolver->walk, sample)) {
 		resolver->walk.count = 0;
-		resolver->walk.stop = USP_STOP_IN_KERNEL;
+		resolver->walk.stop = why_no_frames(sample);
 	}
 }
 
@@ -205,7 +210,7 @@ static enum usp_doubt why_uncaptured(const struct usp_sample *sample,
 	if (!sample->held)
 		return why_unheld(sample);
 	if (sample->was_searched)
-		return USP_DOUBT_KERNEL_STACK;
+		return sample->in_kernel ? USP_DOUBT_KERNEL_STACK : USP_DOUBT_SPARED;
 	return !capture || sample->walk.stop == USP_STOP_DEFERRED ? USP_DOUBT_NOT_READY
 								  : USP_DOUBT_INCONSISTENT;
 }
@@ -225,6 +230,8 @@ static enum usp_doubt decode_runtimes(struct usp_resolver *resolver,
 			resolved->interpreter = interp->runtime->describe(interp->facts);
 		// "None" holds only for the native frames that the capture saw.
 		if (!capture || !resolver->walk.count || capture->result == USP_CAPTURE_DOUBT ||
+		    (interp->runtime->needs_registers && sample->was_searched &&
+		     !sample->in_kernel) ||
 		    (capture->result == USP_CAPTURE_NONE &&
 		     sample->walk.count != resolver->walk.count)) {
 			if ((sample->arch || sample->in_kernel) &&
@@ -322,7 +329,7 @@ struct usp_resolved usp_resolve(struct usp_resolver *resolver, const struct usp_
 		resolved.depth = 1;
 		return resolved;
 	}
-	if (sample->in_kernel)
+	if (sample->in_kernel || sample->was_searched)
 		finish_kernel_walk(resolver, sample);
 	else if (sample->arch && !sample->is_32_bit)
 		finish_walk(resolver, sample);
@@ -336,10 +343,10 @@ struct usp_resolved usp_resolve(struct usp_resolver *resolver, const struct usp_
 		resolved.doubt = why_uncaptured(sample, NULL);
 	size_t unproved = sample->was_searched ? hide_unproved(resolver, sample) : 0;
 	if (sample->was_searched && unproved == resolver->walk.count) {
-		resolver->walk.stop = USP_STOP_IN_KERNEL;
+		resolver->walk.stop = why_no_frames(sample);
 		// The thread may be anywhere, and so in interpreted code.
 		if (!resolved.doubt && !merge->frames.count && sample->plan->interps.count)
-			resolved.doubt = USP_DOUBT_KERNEL_STACK;
+			resolved.doubt = why_uncaptured(sample, NULL);
 	}
 	if (sample->plan->image->remote.refusal)
 		usp_notice("cannot read the memory of %s, so interpreted frames and the far end of "

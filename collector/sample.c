@@ -93,6 +93,7 @@ void usp_sample_from_record(const struct usp_record *record, const struct usp_ar
 		return;
 	draft->arch = arch;
 	draft->is_32_bit = record->sample.abi == PERF_SAMPLE_REGS_ABI_32;
+	draft->fills_slice = record->sample.stack_is_full;
 	if (!draft->is_32_bit)
 		draft->slice = record->sample.stack;
 }

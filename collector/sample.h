@@ -35,6 +35,7 @@ struct usp_sample {
 	// The thread stood still from `time_ns` until all late reads were done, or would have.
 	bool held;
 	enum usp_doubt doubt; // Why not, if the source knows better than that it ran on.
+	bool was_spared; // No hold was tried, because a stop is to replace it.
 	bool in_kernel; // A tick that the kernel dropped. Its stack ends in [kernel].
 	bool is_by_chance; // Its timer serves other threads too, so a thread gets its due only on
 			   // average.
@@ -45,6 +46,7 @@ struct usp_sample {
 	struct usp_regs regs;
 	bool is_32_bit; // Only `regs.pc` is of use.
 	struct usp_cursor slice; // The stack from sp up, of the sampled instant.
+	bool fills_slice; // So the stack may go on.
 	// Addresses as words, leaf first. The kernel's chains are taken as they are.
 	struct usp_cursor kernel_chain, user_chain;
 	bool user_chain_whole;

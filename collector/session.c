@@ -11,7 +11,6 @@
 #include <signal.h>
 #include <sys/eventfd.h>
 #include <sys/prctl.h>
-#include <sys/resource.h>
 
 #define TRIM_PERIOD_NS (5 * USP_SECOND)
 
@@ -20,10 +19,7 @@ enum { CPUS_PER_WORKER = 16, MAX_WORKERS = 8 };
 
 enum { MIN_REST_PERIODS = 3, RUNNING_REST_DIVISOR = 50 };
 
-// Each mapped file takes one, and /proc must still be readable.
-enum { MIN_DESCRIPTORS = 32 };
-
-const char *const usp_hold_names[] = { "preempt", "ptrace", "none", NULL };
+const char *const usp_hold_names[] = { "auto", "preempt", "ptrace", "none", NULL };
 
 struct usp_session {
 	struct usp_session_options options;
@@ -133,6 +129,17 @@ static void note_name(struct usp_session *session)
 		memcpy(session->comm, stat.comm, sizeof(session->comm));
 }
 
+static const char *limit_of_stops(enum usp_hold_mode hold)
+{
+	if (hold == USP_HOLD_PTRACE)
+		return "";
+	if (hold != USP_HOLD_AUTO || usp_arch_host()->link_reg != USP_REG_COUNT)
+		return "; native frames, LuaJIT and BEAM need --hold=ptrace here, whose stops can cut "
+		       "a large read or write short";
+	return "; it stops no thread that may be in a read or write, so Go, coroutines and some "
+	       "generated code have frames only with --hold=ptrace";
+}
+
 static struct usp_error *open_source(struct usp_session *session)
 {
 	const struct usp_session_options *options = &session->options;
@@ -144,9 +151,8 @@ static struct usp_error *open_source(struct usp_session *session)
 		error = usp_error_wrap(error, "%s; nor can ptrace stand in", refusal->message);
 	else
 		usp_notice(
-			"%s; sampling with ptrace instead, which briefly stops the thread for each "
-			"sample and misses the shortest processes",
-			refusal->message);
+			"%s; sampling with ptrace instead, which misses the shortest processes%s",
+			refusal->message, limit_of_stops(options->hold));
 	usp_error_destroy(refusal);
 	session->by_ptrace = true;
 	return error;
@@ -161,20 +167,6 @@ static void describe_values(struct usp_session_options *options)
 	profile->period = is_clock ? USP_SECOND / options->rate_hz : 0;
 }
 
-// Attaching takes two descriptors for each thread on each CPU. A command was forked before this.
-static struct usp_error *raise_file_limit(void)
-{
-	struct rlimit limit;
-	if (getrlimit(RLIMIT_NOFILE, &limit) != 0)
-		return NULL;
-	limit.rlim_cur = limit.rlim_max;
-	setrlimit(RLIMIT_NOFILE, &limit);
-	if (limit.rlim_max >= MIN_DESCRIPTORS)
-		return NULL;
-	return usp_error_os(EMFILE, "a recording needs 'ulimit -Hn' to be %d or more",
-			    MIN_DESCRIPTORS);
-}
-
 static struct usp_error *start(struct usp_session *session)
 {
 	struct usp_source_context *context = &session->context;
@@ -183,7 +175,7 @@ static struct usp_error *start(struct usp_session *session)
 	if (context->wake_fd < 0)
 		return usp_error_os(errno, "cannot create an eventfd");
 	size_t workers = USP_MIN(1 + sysconf(_SC_NPROCESSORS_ONLN) / CPUS_PER_WORKER, MAX_WORKERS);
-	struct usp_error *error = raise_file_limit();
+	struct usp_error *error = usp_source_raise_file_limit();
 	if (error ||
 	    (error = usp_pipeline_create(settings, workers, usp_now_ns(), &context->pipeline)) ||
 	    (error = open_source(session)))
@@ -282,6 +274,8 @@ struct usp_session_status usp_session_status(struct usp_session *session)
 		.process_count = pids.count,
 		.lost_records = session->source->lost_records,
 		.by_ptrace = session->by_ptrace,
+		.pauses = *session->source->pauses,
+		.holds = session->source->holds,
 		.cpu_ns = session->time_used_ns,
 	};
 	pthread_mutex_unlock(&session->lock);

@@ -13,14 +13,10 @@ struct usp_source_context {
 	int wake_fd; // An eventfd that has `step` called soon.
 };
 
-static inline struct usp_error *usp_source_inspector_init(const struct usp_source_context *context,
-							  struct usp_inspector *inspector)
-{
-	const struct usp_session_options *options = context->options;
-	return usp_inspector_init(inspector, &options->profile.stacks, context->tracker,
-				  context->wake_fd,
-				  options->target == USP_TARGET_COMMAND ? options->pid : 0);
-}
+struct usp_error *usp_source_inspector_init(const struct usp_source_context *context,
+					    struct usp_inspector *inspector);
+// Attaching takes descriptors for each thread on each CPU. Fork a command before this.
+struct usp_error *usp_source_raise_file_limit(void);
 
 // Embed one to implement it.
 struct usp_source {
@@ -31,13 +27,15 @@ struct usp_source {
 	void (*catch_up)(struct usp_source *source);
 	// Submits all that it can, including waits that still go on. Nor is this.
 	void (*flush)(struct usp_source *source);
-	// Waits a while for the threads that it has asked to stop, and lets them go.
+	// Leaves no thread stopped or traced.
 	void (*let_go)(struct usp_source *source);
 	// Stops sampling and submits the rest.
 	void (*finish)(struct usp_source *source);
 	void (*destroy)(struct usp_source *source);
 	struct usp_ids fds;
 	uint64_t lost_records; // Of mappings, forks and exits.
+	const struct usp_pauses *pauses;
+	struct usp_hold_counts holds;
 };
 
 // The error's os_code is not 0 where sampling by ptrace could do instead.

@@ -152,9 +152,11 @@ static bool search_around(const struct search *search, struct stack *stack, size
 static void lower_floor(const struct search *search, struct stack *stack, size_t below)
 {
 	const uint64_t low = stack->sp - USP_MIN(below, stack->sp);
-	if (low < stack->floor)
-		stack->floor = usp_proc_lowest_used(search->draft->pid, search->draft->tid, low,
-						    stack->floor);
+	if (low >= stack->floor)
+		return;
+	uint64_t floor = usp_proc_lowest_used(search->draft->pid, search->draft->tid, low,
+					      USP_MIN(stack->floor, stack->sp));
+	stack->floor = floor ? floor : stack->floor;
 }
 
 static size_t count_proved(const struct usp_sample *draft)
@@ -204,6 +206,20 @@ static void search_stacks(const struct search *search, union hints *hints)
 		    search->draft->search.is_settled)
 			return;
 	search_around(search, hints->stacks, NEAR_REACH);
+}
+
+bool usp_stack_search_all(struct usp_unwinder *unwinder, const struct usp_unwind_request *request,
+			  struct usp_buffer *room, struct usp_sample *draft,
+			  struct usp_stack_bounds bounds)
+{
+	const struct search search = { unwinder, request, room, draft };
+	bounds.high -= bounds.high % sizeof(uint64_t);
+	read_stack(&search, bounds.low, bounds.high);
+	draft->search = (struct usp_search){ .judges_stop = true };
+	bool found = usp_unwind_search(unwinder, request, &draft->search, &draft->walk);
+	if (request->memory->slice_addr > bounds.low)
+		draft->search.risk = USP_RISK_UNKNOWN;
+	return found;
 }
 
 bool usp_stack_search(struct usp_unwinder *unwinder, const struct usp_unwind_request *request,

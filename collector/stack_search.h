@@ -14,3 +14,12 @@ uint64_t usp_stack_hints_depth(const struct usp_image *image, pid_t tid, uint64_
 // as the slice of the request's memory. False if nothing was found.
 bool usp_stack_search(struct usp_unwinder *unwinder, const struct usp_unwind_request *request,
 		      struct usp_buffer *room, struct usp_sample *draft);
+
+struct usp_stack_bounds {
+	uint64_t low, high;
+};
+
+// The same for all that a thread has ever used of its stack, which also tells the risk of a stop.
+bool usp_stack_search_all(struct usp_unwinder *unwinder, const struct usp_unwind_request *request,
+			  struct usp_buffer *room, struct usp_sample *draft,
+			  struct usp_stack_bounds bounds);

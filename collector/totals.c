@@ -11,6 +11,7 @@ const char *usp_doubt_text(enum usp_doubt doubt)
 		[USP_DOUBT_INCONSISTENT] = "the runtime's frames were half built or unreadable",
 		[USP_DOUBT_KERNEL_TICK] = "a tick in the kernel came unforeseen",
 		[USP_DOUBT_KERNEL_STACK] = "the stack of a tick in the kernel was not found",
+		[USP_DOUBT_SPARED] = "the runtime's frames cannot be told without a stop",
 	};
 	return texts[doubt];
 }

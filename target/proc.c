@@ -17,7 +17,8 @@ enum {
 	MAX_CPUS = 8192,
 	MAX_TREE_DEPTH = 1024,
 	CONTAINER_ID_SIZE = 64,
-	PF_EXITING = 4, // From the kernel's include/linux/sched.h.
+	PF_EXITING = 4,
+	PF_FORKNOEXEC = 0x40, // From the kernel's include/linux/sched.h.
 };
 
 bool usp_proc_read(struct usp_buffer *text, const char *path_format, ...)
@@ -46,18 +47,38 @@ bool usp_proc_read(struct usp_buffer *text, const char *path_format, ...)
 uint64_t usp_proc_lowest_used(pid_t pid, pid_t tid, uint64_t low, uint64_t high)
 {
 	const uint64_t page_size = getpagesize(), present_or_swapped = UINT64_C(3) << 62;
-	uint64_t entries[128];
-	const uint64_t end = high / page_size;
-	const uint64_t first = USP_MAX(low / page_size, end - USP_MIN(end, USP_COUNT(entries)));
+	uint64_t entries[2048];
 	char path[64];
 	snprintf(path, sizeof(path), "/proc/%d/task/%d/pagemap", pid, tid);
 	USP_CLEANUP(usp_closep) int fd = open(path, O_RDONLY | O_CLOEXEC);
-	ssize_t got = pread(fd, entries, (end - first) * sizeof(*entries),
-			    (off_t)(first * sizeof(*entries)));
-	for (ssize_t i = 0; i < got / (ssize_t)sizeof(*entries); i++)
-		if (entries[i] & present_or_swapped)
-			return (first + i) * page_size;
+	for (uint64_t page = low / page_size, end = high / page_size; page < end;) {
+		ssize_t got = pread(fd, entries,
+				    USP_MIN(end - page, USP_COUNT(entries)) * sizeof(*entries),
+				    (off_t)(page * sizeof(*entries)));
+		if (got < (ssize_t)sizeof(*entries))
+			return 0;
+		for (size_t i = 0; i < (size_t)got / sizeof(*entries); i++, page++)
+			if (entries[i] & present_or_swapped)
+				return page * page_size;
+	}
 	return high;
+}
+
+uint64_t usp_proc_guarded_start(pid_t pid, pid_t tid, uint64_t addr)
+{
+	USP_CLEANUP(usp_buffer_deinit) struct usp_buffer text = { 0 };
+	uint64_t guard_end = 0;
+	usp_proc_read(&text, "/proc/%d/task/%d/maps", pid, tid);
+	for (char *line = (char *)usp_buffer_text(&text); line && *line;) {
+		uint64_t start = strtoull(line, &line, 16);
+		uint64_t end = strtoull(line + !!*line, &line, 16);
+		if (addr >= start && addr < end)
+			return start == guard_end ? start : 0;
+		guard_end = usp_starts_with(line, " ---") ? end : 0;
+		line = strchr(line, '\n');
+		line += line != NULL;
+	}
+	return 0;
 }
 
 static bool parse_number(const char *text, long *ret)
@@ -95,25 +116,21 @@ pid_t usp_proc_own_id(pid_t id)
 	return id;
 }
 
-bool usp_proc_stat(pid_t pid, pid_t tid, struct usp_proc_stat *ret)
+bool usp_proc_parse_stat(char *text, struct usp_proc_stat *ret)
 {
 	// Numbered as in proc(5).
 	enum { PPID = 4, FLAGS = 9, MINFLT = 10, MAJFLT = 12, UTIME = 14, STIME, CUTIME, CSTIME };
-	enum { NUM_THREADS = 20, STARTTIME = 22, STARTSTACK = 28 };
+	enum { NICE = 19, NUM_THREADS, STARTTIME = 22, STARTSTACK = 28, PROCESSOR = 39 };
 
-	USP_CLEANUP(usp_buffer_deinit) struct usp_buffer text = { 0 };
-	if (tid ? !usp_proc_read(&text, "/proc/%d/task/%d/stat", pid, tid)
-		: !usp_proc_read(&text, "/proc/%d/stat", pid))
-		return false;
 	// The name may itself hold parentheses.
-	char *name = strchr(usp_buffer_text(&text), '('), *next = strrchr((char *)text.data, ')');
+	char *name = strchr(text, '('), *next = strrchr(text, ')');
 	if (!name || !next || next < name || strlen(next) < 3)
 		return false;
 	snprintf(ret->comm, sizeof(ret->comm), "%.*s", (int)(next - name - 1), name + 1);
 	ret->state = next[2];
 	next += 3;
-	uint64_t field[STARTSTACK + 1], tick_ns = USP_SECOND / sysconf(_SC_CLK_TCK);
-	for (int i = PPID; i <= STARTSTACK; i++)
+	uint64_t field[PROCESSOR + 1], tick_ns = USP_SECOND / sysconf(_SC_CLK_TCK);
+	for (int i = PPID; i <= PROCESSOR; i++)
 		field[i] = strtoull(next, &next, 10);
 	ret->exiting = field[FLAGS] & PF_EXITING;
 	ret->parent = (pid_t)field[PPID];
@@ -125,7 +142,18 @@ bool usp_proc_stat(pid_t pid, pid_t tid, struct usp_proc_stat *ret)
 	ret->thread_count = (long)field[NUM_THREADS];
 	ret->start_ticks = field[STARTTIME];
 	ret->stack_addr = field[STARTSTACK];
+	ret->was_only_forked = field[FLAGS] & PF_FORKNOEXEC;
+	ret->nice = (int)field[NICE];
+	ret->cpu = (int)field[PROCESSOR];
 	return true;
+}
+
+bool usp_proc_stat(pid_t pid, pid_t tid, struct usp_proc_stat *ret)
+{
+	USP_CLEANUP(usp_buffer_deinit) struct usp_buffer text = { 0 };
+	return (tid ? usp_proc_read(&text, "/proc/%d/task/%d/stat", pid, tid)
+		    : usp_proc_read(&text, "/proc/%d/stat", pid)) &&
+	       usp_proc_parse_stat((char *)text.data, ret);
 }
 
 // For a kernel without scheduler statistics.

@@ -10,7 +10,7 @@
 #include <limits.h>
 #include <signal.h>
 
-enum { FLAG_JSON = 256, FLAG_MAX_DEPTH, FLAG_DEBUG_DIR };
+enum { FLAG_JSON = 256, FLAG_MAX_DEPTH, FLAG_DEBUG_DIR, FLAG_HOLD };
 
 struct thread {
 	const struct usp_profile *profile;
@@ -59,12 +59,12 @@ static void describe(struct thread *thread, const struct usp_map *states)
 		for (size_t j = 0; j < location.line_count; j++) {
 			const struct usp_function *function =
 				usp_profile_function(profile, location.lines[j].function);
+			const char *marker = usp_profile_string(profile, function->name);
 			if (function->language != USP_LANGUAGE_MARKER)
 				*usp_vector_add(&thread->frames) = location.lines[j];
-			else if (strcmp(usp_profile_string(profile, function->name),
-					USP_TRUNCATED) == 0)
+			else if (strcmp(marker, USP_TRUNCATED) == 0)
 				thread->truncated = true;
-			else
+			else if (strcmp(marker, USP_UNVERIFIED) == 0)
 				thread->unverified = true;
 		}
 	}
@@ -148,7 +148,8 @@ static void print_process(const struct usp_profile *profile, pid_t pid, bool jso
 	putchar('\n');
 }
 
-static struct usp_error *dump(pid_t pid, const struct usp_profile_settings *settings, bool json)
+static struct usp_error *dump(pid_t pid, const struct usp_profile_settings *settings,
+			      enum usp_hold_mode hold, bool json)
 {
 	USP_CLEANUP(usp_profile_destroyp) struct usp_profile *profile = NULL;
 	USP_CLEANUP(usp_map_deinit) struct usp_map states = { 0 };
@@ -159,8 +160,14 @@ static struct usp_error *dump(pid_t pid, const struct usp_profile_settings *sett
 	usp_block_child_signal();
 	usp_ignore_write_signals();
 	read_states(pid, &states);
-	if ((error = usp_dump_process(pid, settings, &profile)))
+	struct usp_pauses pauses;
+	if ((error = usp_dump_process(pid, settings, hold, &profile, &pauses)))
 		return error;
+	USP_CLEANUP(usp_buffer_deinit) struct usp_buffer text = { 0 };
+	if (pauses.count) {
+		usp_pauses_append(&pauses, &text);
+		usp_notice("%s", usp_buffer_text(&text));
+	}
 	print_process(profile, pid, json);
 	for (uint32_t id = 0; id < usp_profile_sample_count(profile); id++) {
 		struct thread thread = { .profile = profile,
@@ -182,11 +189,14 @@ static int run(int argc, char **argv)
 						 .search.debug_dirs = debug_dirs };
 	pid_t pid = 0;
 	bool json = false;
+	enum usp_hold_mode hold = USP_HOLD_AUTO;
 	for (int option; (option = usp_next_option(self, argc, argv)) != -1;) {
 		if (option == 'p')
 			pid = (pid_t)usp_parse_integer(self, "-p", optarg, 1, INT_MAX);
 		else if (option == FLAG_JSON)
 			json = true;
+		else if (option == FLAG_HOLD)
+			hold = usp_parse_choice(self, "--hold", optarg, usp_hold_names);
 		else if (option == FLAG_MAX_DEPTH)
 			settings.stacks.max_depth = usp_parse_integer(self, "--max-depth", optarg,
 								      1, USP_MAX_MAX_DEPTH);
@@ -195,13 +205,14 @@ static int run(int argc, char **argv)
 	}
 	if (!pid || optind < argc)
 		usp_usage_error(self, "name one process, with -p PID");
-	struct usp_error *error = dump(pid, &settings, json);
+	struct usp_error *error = dump(pid, &settings, hold, json);
 	return error ? usp_fail(error) : 0;
 }
 
 static const struct option long_options[] = {
 	{ "pid", required_argument, NULL, 'p' },
 	{ "json", no_argument, NULL, FLAG_JSON },
+	{ "hold", required_argument, NULL, FLAG_HOLD },
 	{ "max-depth", required_argument, NULL, FLAG_MAX_DEPTH },
 	{ "debug-dir", required_argument, NULL, FLAG_DEBUG_DIR },
 	{ 0 },
@@ -218,6 +229,7 @@ const struct usp_command usp_command_dump = {
 		"Options:\n"
 		"  -p, --pid PID        the process\n"
 		"      --json           print JSON\n"
+		"      --hold MODE      auto (default), preempt, ptrace or none, as for record\n"
 		"      --max-depth N    cut stacks at N frames (4096)\n"
 		"      --debug-dir DIR  look for debug files here too\n"
 		"\n"

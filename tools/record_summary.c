@@ -50,9 +50,16 @@ static void append_advice(struct usp_buffer *text, const struct usp_session_opti
 	if (status->lost_records)
 		usp_buffer_printf(text, "  %" PRIu64 " records of mappings and forks dropped\n",
 				  status->lost_records);
+	usp_hold_counts_append(&status->holds, text);
+	if (status->pauses.count) {
+		usp_buffer_printf(text, "  ");
+		usp_pauses_append(&status->pauses, text);
+		usp_buffer_printf(text, "\n");
+	}
 	// Only a running thread is held, and with --wall the waits would hide its failures.
 	uint64_t late = USP_MIN(totals->by_doubt[USP_DOUBT_RAN_ON], totals->running_unverified);
-	if (totals->running && !status->by_ptrace && options->hold == USP_HOLD_PREEMPT &&
+	if (totals->running && !status->by_ptrace &&
+	    (options->hold == USP_HOLD_AUTO || options->hold == USP_HOLD_PREEMPT) &&
 	    usp_percent_without(late, totals->running) < LOW_VERIFIED_PERCENT)
 		usp_buffer_printf(text,
 				  "  under %d%% are verified: threads ran on before they were "

@@ -286,7 +286,7 @@ const struct usp_command usp_command_top = {
 		"  -F, --frequency HZ      samples a second (99)\n"
 		"  -d, --duration SECONDS  stop after this long\n"
 		"      --wall              count time off the CPU too\n"
-		"      --hold MODE         preempt (default), ptrace or none\n"
+		"      --hold MODE         auto (default), preempt, ptrace or none\n"
 		"      --sort ORDER        self (default), total or name\n"
 		"\n"
 		"Keys:\n"

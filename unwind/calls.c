@@ -1,6 +1,7 @@
 #include "calls.h"
 
 #include "tables.h"
+#include "target/system_calls.h"
 
 enum {
 	// Then they are forgotten.
@@ -18,7 +19,7 @@ enum {
 // What a function does other than call. In the cache, the addresses are the file's.
 struct usp_body {
 	uint64_t start, end;
-	bool makes_system_call, is_open, is_partial;
+	bool makes_system_call, is_fragile, switches_stack, is_open, is_partial;
 	unsigned exit_count;
 	struct usp_call
 		exits[EXITS_MAX]; // Tail calls, and the parts that a compiler has set aside.
@@ -173,14 +174,54 @@ static bool ends_block(enum usp_flow flow)
 	       flow != USP_FLOW_CALL && flow != USP_FLOW_BRANCH;
 }
 
+// What the instruction leaves in the register that names a system call on x86_64, or -1.
+static long next_call_number(const struct usp_call_reader *reader,
+			     const struct usp_instruction *instruction, uint64_t addr, long number)
+{
+	enum { MOVE_TO_EAX = 0xb8 };
+	uint32_t written = instruction->clobbered, constant;
+	uint8_t opcode;
+	for (size_t i = 0; i < instruction->effect_count; i++)
+		if (instruction->effects[i].kind != USP_EFFECT_STORE)
+			written |= UINT32_C(1) << instruction->effects[i].reg;
+	if (instruction->flow == USP_FLOW_CALL || ends_block(instruction->flow))
+		return -1;
+	if (!(written >> USP_X86_RAX & 1))
+		return number;
+	return usp_memory_read(reader->request->memory, addr, &opcode, 1) &&
+			       opcode == MOVE_TO_EAX &&
+			       usp_memory_u32(reader->request->memory, addr + 1, &constant)
+		       ? (long)constant
+		       : -1;
+}
+
+// The libraries of coroutines take the new sp from a context, or from an argument.
+static bool switches_stack(const struct usp_instruction *instruction)
+{
+	const struct usp_effect *effect = instruction->effects;
+	if (!instruction->effect_count || effect->reg != USP_X86_RSP)
+		return false;
+	if (effect->kind == USP_EFFECT_LOAD)
+		return effect->base != USP_X86_RSP && effect->base != USP_X86_RBP;
+	return effect->kind == USP_EFFECT_MOVE &&
+	       (effect->base == USP_X86_RDI || effect->base == USP_X86_R8);
+}
+
 // Without an FDE, a function ends where no branch leads further.
 static void sweep(struct usp_call_reader *reader, const struct usp_mapping *mapping, bool is_listed,
 		  struct usp_body *body)
 {
 	uint64_t addr = body->start, furthest = is_listed ? body->end : 0;
+	long number = -1;
 	while (addr < body->end) {
 		struct usp_instruction instruction = decode(reader, addr);
 		enum usp_flow flow = instruction.flow;
+		body->is_fragile |=
+			flow == USP_FLOW_SYSCALL && usp_call_effect_of(number) != USP_CALL_UNHARMED;
+		if (reader->request->arch == &usp_arch_x86_64) {
+			number = next_call_number(reader, &instruction, addr, number);
+			body->switches_stack |= switches_stack(&instruction);
+		}
 		bool is_inside = instruction.target - body->start < body->end - body->start;
 		if (flow == USP_FLOW_BRANCH && is_inside)
 			furthest = USP_MAX(furthest, instruction.target);
@@ -315,6 +356,8 @@ struct usp_call_reach usp_call_follow(struct usp_call_reader *reader, struct usp
 		reach.includes_wanted = wanted_addr - body.start < body.end - body.start;
 		reach.is_open |= body.is_open;
 		reach.is_partial |= body.is_partial;
+		reach.is_fragile |= body.is_fragile;
+		reach.switches_stack |= body.switches_stack;
 		if (body.makes_system_call) {
 			reach.system_callers++;
 			reach.system_caller_addr = entries.addrs[i];

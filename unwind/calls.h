@@ -23,6 +23,8 @@ struct usp_call_reach {
 	bool is_partial; // Some of the code was too long to read.
 	unsigned system_callers; // How many of the functions make a system call themselves.
 	uint64_t system_caller_addr; // The entry of the last of those.
+	bool is_fragile; // One of those calls may be one that a stop disturbs.
+	bool switches_stack;
 };
 
 // One thread's. Zeroed storage is an empty one.

@@ -8,6 +8,7 @@
 
 #define NO_NODE UINT32_MAX
 #define DEAD_END (UINT32_MAX - 1) // The frame is known to lead to no root.
+#define LOST_END (UINT32_MAX - 2) // No rule leads on from it, but it may be live.
 
 enum {
 	WORD = sizeof(uint64_t),
@@ -28,6 +29,7 @@ struct searcher {
 	struct usp_call_reader calls;
 	size_t steps;
 	bool lacks_rule; // For a branch that could be the thread's.
+	bool lost_fragile_call; // Likewise, and there is none to be found.
 };
 
 // Where a return address lies, and the frame pointer if that is known from elsewhere.
@@ -155,12 +157,12 @@ static void add_nodes(struct searcher *searcher, size_t count, uint32_t parent, 
 
 // Spares the stale callees of the walk's first frame the same walk. A frame that is found by a
 // register may yet be reached with the right value of that.
-static void add_dead_end(struct searcher *searcher, bool used_register)
+static void add_end_mark(struct searcher *searcher, bool used_register, uint32_t mark)
 {
 	const struct usp_frame *frame = &searcher->walk->frames[1];
 	if (!used_register && find_node(searcher, frame) == NO_NODE)
 		usp_map_put(&searcher->unwinder->node_indexes, usp_hash_mix(frame->pc, frame->sp))
-			->number = DEAD_END;
+			->number = mark;
 }
 
 // On arm64 the slot is the upper half of a frame record, which may lie anywhere in the callee's
@@ -197,6 +199,13 @@ static void want_rule(struct searcher *searcher, struct usp_call call)
 	// The deepest are the likeliest to be needed.
 	memmove(wanted + 1, wanted, (USP_SEARCH_WANTED_MAX - 1) * sizeof(*wanted));
 	wanted[0] = searcher->walk->frames[searcher->walk->count - 1].pc;
+}
+
+static void lose_branch(struct searcher *searcher, struct usp_call call, bool used_register)
+{
+	add_end_mark(searcher, used_register, LOST_END);
+	searcher->lost_fragile_call |= searcher->search->judges_stop &&
+				       usp_call_follow(&searcher->calls, call, 0).is_fragile;
 }
 
 static bool is_root(const struct searcher *searcher, const struct usp_frame *frame,
@@ -255,10 +264,14 @@ static uint64_t try_slot(struct searcher *searcher, struct start start, struct u
 		enum usp_stop stop = usp_walker_advance(&walker);
 		used_register |= walker.lacked_frame_pointer;
 		uint32_t known = find_node(searcher, frame);
+		if (known == LOST_END) {
+			lose_branch(searcher, call, used_register);
+			break;
+		}
 		if (known == DEAD_END ||
 		    (index > 1 && judge_link(searcher, frame, frame - 1) == LINK_IMPOSSIBLE) ||
 		    (known == NO_NODE && stop == USP_GO_ON && was_overwritten(searcher, &walker))) {
-			add_dead_end(searcher, used_register);
+			add_end_mark(searcher, used_register, DEAD_END);
 			break;
 		}
 		if (known != NO_NODE || is_root(searcher, frame, stop)) {
@@ -269,8 +282,10 @@ static uint64_t try_slot(struct searcher *searcher, struct start start, struct u
 			want_rule(searcher, call);
 		else if (stop != USP_GO_ON && walker.lacked_frame_pointer && !start.fp)
 			return find_frame_record(searcher, frame);
+		else if (stop != USP_GO_ON && (stop == USP_STOP_NO_RULE || !frame->mapping->module))
+			lose_branch(searcher, call, used_register);
 		else if (stop != USP_GO_ON)
-			add_dead_end(searcher, used_register);
+			add_end_mark(searcher, used_register, DEAD_END);
 		if (stop != USP_GO_ON)
 			break;
 	}
@@ -392,6 +407,44 @@ static struct usp_search_node *deepest_node(const struct searcher *searcher)
 	return deepest;
 }
 
+// libffi calls the C library's functions through a pointer, as little else does.
+static bool is_foreign_call(const struct searcher *searcher, const struct usp_search_node *node)
+{
+	const struct usp_mapping *mapping = usp_space_find(searcher->request->space, node->pc - 1);
+	return node->call.kind == USP_CALL_COMPUTED && mapping && mapping->module &&
+	       usp_starts_with(mapping->module->name, "libffi");
+}
+
+static enum usp_risk judge_branch(struct searcher *searcher, const struct usp_search_node *leaf)
+{
+	enum usp_risk risk = USP_RISK_NONE;
+	for (const struct usp_search_node *node = leaf;
+	     node && node->depth >= START_DEPTH && leaf->depth - node->depth <= STALE_DEPTH_MAX;
+	     node = node_at(searcher, node->parent)) {
+		const struct usp_call_reach reach =
+			usp_call_follow(&searcher->calls, node->call, 0);
+		if (reach.is_fragile)
+			return USP_RISK_CALL;
+		if ((node == leaf && reach.switches_stack) || is_foreign_call(searcher, node))
+			risk = USP_RISK_UNKNOWN;
+		else if (reach.is_open)
+			risk = USP_MAX(risk, USP_RISK_POINTER);
+	}
+	return risk;
+}
+
+static enum usp_risk judge_stop(struct searcher *searcher)
+{
+	if (searcher->request->arch->link_reg != USP_REG_COUNT || !searcher->unwinder->nodes.count)
+		return USP_RISK_UNKNOWN;
+	enum usp_risk risk = searcher->lost_fragile_call ? USP_RISK_UNKNOWN : USP_RISK_NONE;
+	usp_vector_each (leaf, &searcher->unwinder->nodes) {
+		enum usp_risk own = leaf->has_callee ? USP_RISK_NONE : judge_branch(searcher, leaf);
+		risk = USP_MAX(risk, own);
+	}
+	return risk;
+}
+
 static void walk_from(struct searcher *searcher, const struct usp_search_node *node,
 		      uint64_t entry_addr)
 {
@@ -445,10 +498,14 @@ bool usp_unwind_search(struct usp_unwinder *unwinder, const struct usp_unwind_re
 	const struct usp_search_node *node = ends.best ? ends.best : deepest_node(&searcher);
 	walk->count = search->first_proved = 0;
 	search->is_settled = search->shows_system_call = false;
+	search->risk = search->judges_stop ? judge_stop(&searcher) : USP_RISK_UNKNOWN;
+	search->is_unfinished = searcher.lacks_rule || searcher.calls.gave_up;
+	if (search->is_unfinished || searcher.steps > STEPS_MAX) {
+		ends = (struct ends){ 0 };
+		search->risk = USP_RISK_UNKNOWN;
+	}
 	if (!node)
 		return false;
-	if (searcher.lacks_rule || searcher.calls.gave_up || searcher.steps > STEPS_MAX)
-		ends = (struct ends){ 0 };
 	search->shows_system_call = ends.reach.system_callers;
 	search->is_settled = ends.count == 1 && search->shows_system_call;
 	bool knows_leaf = search->is_settled && is_exact(ends.reach);

@@ -238,8 +238,8 @@ static uint64_t count_spare_descriptors(const struct usp_perf_events *events, si
 	return needed <= limit.rlim_cur ? limit.rlim_cur - needed + 1 : 0;
 }
 
-// No probe may be throttled: to throttle a software clock hangs Linux 6.16 and 6.17.
-static uint64_t shortest_probe_ns(void)
+// No timer may be throttled: to throttle a software clock hangs Linux 6.16 and 6.17.
+uint64_t usp_perf_events_shortest_period_ns(void)
 {
 	long rate;
 	if (!usp_proc_number("/proc/sys/kernel/perf_event_max_sample_rate", &rate) || rate <= 0)
@@ -250,7 +250,7 @@ static uint64_t shortest_probe_ns(void)
 // Probes are left out where descriptors or locked memory are short.
 static void map_probe_rings(struct usp_perf_events *events, size_t thread_count)
 {
-	events->min_probe_ns = shortest_probe_ns();
+	events->min_probe_ns = usp_perf_events_shortest_period_ns();
 	events->probes_per_cpu = 1;
 	// Modules need their half of what is left.
 	events->probes_per_cpu =
@@ -522,6 +522,15 @@ static struct perf_event_attr probe_attr(const struct usp_perf_events *events,
 	if (which == USP_PROBE_TIMER)
 		attr.sample_stack_user = USP_MIN(attr.sample_stack_user, (uint32_t)slice);
 	return attr;
+}
+
+int usp_perf_events_open_timer(pid_t tid, uint64_t period_ns)
+{
+	struct perf_event_attr attr = dummy_attr();
+	attr.config = PERF_COUNT_SW_CPU_CLOCK;
+	attr.sample_period = period_ns;
+	attr.disabled = 0;
+	return open_event(&attr, tid, -1, 0);
 }
 
 int usp_perf_events_open_probe(const struct usp_perf_events *events, enum usp_probe_event which,

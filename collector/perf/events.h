@@ -74,6 +74,9 @@ enum usp_probe_event {
 // Opens a disabled event that writes to the ring. Returns its descriptor, or -1.
 int usp_perf_events_open_probe(const struct usp_perf_events *events, enum usp_probe_event which,
 			       pid_t tid, int cpu, const struct usp_ring *ring);
+// Opens a running timer of the thread's CPU time, which ticks in user code and has no ring.
+int usp_perf_events_open_timer(pid_t tid, uint64_t period_ns);
+uint64_t usp_perf_events_shortest_period_ns(void);
 // Keeps the kernel from swapping the thread's events with those of its relatives.
 void usp_perf_events_unshare(pid_t tid);
 

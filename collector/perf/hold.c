@@ -11,6 +11,7 @@
 #define SLICE_HINT_NS (100 * USP_US)
 // The limit while there are too few delays to go by, and the least that it ever is.
 #define BASE_LIMIT_NS (100 * USP_US)
+#define WAIVER_NS USP_MS
 
 enum {
 	FIRST_ESTIMATE = 3,
@@ -62,8 +63,9 @@ bool usp_hold_has_short_slice(void)
 enum usp_grip usp_hold_take_cpu(int cpu, bool wants_slack)
 {
 	if (!usp_pin_to_cpu(cpu)) {
-		usp_notice("the target may run on CPUs outside unspool's own cpuset; samples there "
-			   "that need its memory are [unverified], unless you use --hold=ptrace");
+		usp_notice(
+			"the target may run on CPUs outside unspool's own cpuset; there a thread "
+			"can be held only by a stop");
 		return USP_GRIP_NONE;
 	}
 	usp_ask_to_preempt();
@@ -125,4 +127,11 @@ bool usp_promptness_judge(struct usp_promptness *promptness, uint64_t delay_ns)
 		promptness->usual_ns = USP_MIN(prompt_delay(promptness), promptness->ceiling_ns);
 	return delay_ns <= USP_MAX(promptness->usual_ns * LIMIT_FACTOR, BASE_LIMIT_NS) &&
 	       delay_ns <= promptness->ceiling_ns;
+}
+
+bool usp_promptness_may_waive(const struct usp_promptness *promptness, uint64_t sample_ns,
+			      uint64_t preempted_ns, uint64_t waited_ns)
+{
+	return waited_ns < sample_ns &&
+	       preempted_ns - sample_ns <= USP_MAX(WAIVER_NS, promptness->ceiling_ns);
 }

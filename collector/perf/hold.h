@@ -35,3 +35,7 @@ void usp_promptness_init(struct usp_promptness *promptness, size_t events_on_rin
 // Whether the delay is no more than the wake-up itself takes, so that the thread ran no code of its
 // own meanwhile. That differs with the machine, its load and the number of events on the ring.
 bool usp_promptness_judge(struct usp_promptness *promptness, uint64_t delay_ns);
+// Whether a real-time reader, which last had to wait for its lock until `waited_ns`, can have been
+// ready to run all the way from the sample to the preemption. A longer delay may be throttling.
+bool usp_promptness_may_waive(const struct usp_promptness *promptness, uint64_t sample_ns,
+			      uint64_t preempted_ns, uint64_t waited_ns);

@@ -3,7 +3,7 @@
 void usp_happenings_deinit(struct usp_happenings *happenings)
 {
 	usp_vector_each (happening, happenings)
-		if (happening->kind == USP_HAPPENED_SAMPLE)
+		if (happening->kind == USP_HAPPENED_SAMPLE || happening->kind == USP_HAPPENED_STOP)
 			usp_sample_destroy(happening->sample);
 	free(happenings->items);
 }
@@ -34,6 +34,20 @@ static bool stayed_still(const struct usp_order *order, size_t index)
 	return true;
 }
 
+// To the kernel a stopped thread is blocked, but it would run if we let it.
+static void excuse_stop(struct usp_happenings *pending, size_t index)
+{
+	const pid_t tid = pending->items[index].tid;
+	while (index--) {
+		struct usp_happening *earlier = &pending->items[index];
+		if (earlier->tid != tid || earlier->kind == USP_HAPPENED_CLOCK)
+			continue;
+		if (earlier->kind == USP_HAPPENED_BLOCKING)
+			earlier->kind = USP_HAPPENED_PREEMPTION;
+		return;
+	}
+}
+
 void usp_order_release(struct usp_order *order, uint64_t horizon_ns,
 		       void (*take)(void *context, const struct usp_happening *happening),
 		       void *context)
@@ -42,6 +56,9 @@ void usp_order_release(struct usp_order *order, uint64_t horizon_ns,
 	if (!pending->count)
 		return;
 	qsort(pending->items, pending->count, sizeof(*pending->items), compare_times);
+	for (size_t i = 0; i < pending->count; i++)
+		if (pending->items[i].kind == USP_HAPPENED_STOP)
+			excuse_stop(pending, i);
 	size_t done = 0;
 	for (; done < pending->count && pending->items[done].time_ns < horizon_ns; done++) {
 		const struct usp_happening *happening = &pending->items[done];

@@ -10,6 +10,8 @@ enum usp_happening_kind {
 	USP_HAPPENED_BLOCKING,
 	USP_HAPPENED_EXIT,
 	USP_HAPPENED_CLOCK, // A thread's CPU clock was read.
+	USP_HAPPENED_STOP, // A timed stop gave a sample.
+	USP_HAPPENED_LAST_STOP, // A thread's timed stops have ended.
 	USP_HAPPENED_BLINDNESS, // A ring was full, so switches may be missing.
 };
 
@@ -20,6 +22,7 @@ struct usp_happening {
 	union {
 		struct usp_sample *sample; // Owned.
 		uint64_t clock_ns;
+		int refusal;
 		uint64_t end_ns; // Of the blindness.
 	};
 };

@@ -14,6 +14,8 @@
 #define STARVED_NS (200 * USP_MS)
 // A probe's timer ticks every few tens of microseconds until its reader comes.
 #define PROBE_PATIENCE_NS (5 * USP_MS)
+// Two failed holds within this time wake the tracker, but not again for as long.
+#define COMPLAINT_NS (50 * USP_MS)
 // Thread ids are reused.
 #define DOUBLES_LAST_NS USP_SECOND
 
@@ -37,6 +39,7 @@ struct feed {
 struct usp_reader {
 	const struct usp_source_context *context;
 	const struct usp_perf_events *events;
+	struct usp_spared *spared;
 	int cpu, stop_fd;
 	pthread_t thread;
 	bool joinable;
@@ -60,6 +63,9 @@ struct usp_reader {
 	atomic_size_t waiting_bytes; // Read without the lock too.
 	atomic_bool lacks_rules; // Likewise. A waiting sample needs a worker to find its rules.
 	atomic_bool was_overrun; // Likewise.
+	atomic_bool holds_fail; // Likewise. The tracker should choose another way soon.
+	uint64_t failed_ns, complained_ns;
+	uint64_t waited_ns; // When the reader last got its lock after having had to wait for it.
 	uint64_t lost[USP_LOSS_COUNT];
 	struct feed feeds[USP_MAX_LANES];
 };
@@ -247,20 +253,47 @@ static bool take_kernel_tick(struct usp_tick_sink *sink, const struct usp_kernel
 	return true;
 }
 
+// A system call may finish first, and write to the stack. The thread still cannot get back to its
+// own code past a real-time reader, unless something has kept that from running.
+static bool is_certain(const struct usp_reader *reader, const struct usp_record *record,
+		       uint64_t preempted_ns)
+{
+	return reader->grip == USP_GRIP_REALTIME &&
+	       (record->misc & PERF_RECORD_MISC_CPUMODE_MASK) == PERF_RECORD_MISC_KERNEL &&
+	       usp_promptness_may_waive(&reader->promptness, record->time_ns, preempted_ns,
+					reader->waited_ns) &&
+	       usp_hold_outranks(record->tid);
+}
+
 // Whether the reader took the CPU from the sample's thread before that ran any more of its own
 // code.
-static bool was_held(struct usp_reader *reader, const struct usp_record *record, bool is_certain)
+static bool was_held(struct usp_reader *reader, const struct usp_record *record,
+		     bool *is_certain_ret)
 {
+	*is_certain_ret = false;
 	if (!reader->grip || reader->is_starved)
 		return false;
 	// Only one record at a time can wrap, so looking ahead leaves this one's bytes alone.
 	uint64_t preempted_ns = find_preemption(reader, reader->feed, record, reader->position);
+	*is_certain_ret = preempted_ns && is_certain(reader, record, preempted_ns);
 	bool is_held = preempted_ns &&
-		       (is_certain ||
+		       (*is_certain_ret ||
 			usp_promptness_judge(&reader->promptness, preempted_ns - record->time_ns));
 	usp_ticks_note_hold(&reader->ticks, is_held);
 	reader->ticks.sample_delay_ns = reader->promptness.usual_ns;
 	return is_held;
+}
+
+static void note_failure(struct usp_reader *reader, uint64_t time_ns)
+{
+	if (time_ns < reader->failed_ns + COMPLAINT_NS &&
+	    time_ns >= reader->complained_ns + COMPLAINT_NS &&
+	    usp_hold_may_stop(reader->context->options->hold)) {
+		reader->complained_ns = time_ns;
+		reader->holds_fail = true;
+		eventfd_write(reader->context->wake_fd, 1);
+	}
+	reader->failed_ns = time_ns;
 }
 
 static void take_sample(struct usp_reader *reader, struct feed *feed, struct usp_record *record)
@@ -277,16 +310,11 @@ static void take_sample(struct usp_reader *reader, struct feed *feed, struct usp
 					  : USP_SAMPLE_OF_TIMER;
 	if (use == USP_SAMPLE_UNWANTED || !has_queue_room(reader, count))
 		return;
-	// A system call may finish first, and write to the stack. The thread still cannot get back
-	// to its own code past a real-time reader.
-	bool is_certain =
-		reader->grip == USP_GRIP_REALTIME &&
-		(record->misc & PERF_RECORD_MISC_CPUMODE_MASK) == PERF_RECORD_MISC_KERNEL &&
-		usp_hold_outranks(record->tid);
+	bool is_waived;
 	struct usp_sample draft;
 	usp_sample_from_record(record, usp_arch_host(), events->sample_attr.sample_regs_user,
 			       &draft);
-	draft.held = was_held(reader, record, is_certain);
+	draft.held = was_held(reader, record, &is_waived);
 	// If the reader came at once, it was the interrupt that was late.
 	if (use == USP_SAMPLE_OF_LATE_PROBE && !draft.held) {
 		take_kernel_tick(&reader->sink,
@@ -302,8 +330,13 @@ static void take_sample(struct usp_reader *reader, struct feed *feed, struct usp
 	draft.count = count;
 	if (!events->sample_attr.freq)
 		draft.weight = count * events->sample_attr.sample_period;
-	usp_capture_preempted(reader->capturer, &draft, !is_certain);
+	draft.was_spared =
+		!usp_cursor_left(&draft.kernel_chain) && usp_spared_has(reader->spared, draft.tid);
+	draft.held &= !draft.was_spared;
+	usp_capture_preempted(reader->capturer, &draft, !is_waived);
 	queue(reader, &draft);
+	if (!draft.held && !draft.was_spared)
+		note_failure(reader, draft.time_ns);
 }
 
 static void release(struct usp_reader *reader, struct feed *feed)
@@ -361,7 +394,10 @@ static uint64_t drain(struct usp_reader *reader, bool samples)
 // Returns when to wake next.
 static struct usp_alarm drain_all(struct usp_reader *reader, bool is_last)
 {
-	pthread_mutex_lock(&reader->lock);
+	if (pthread_mutex_trylock(&reader->lock) != 0) {
+		pthread_mutex_lock(&reader->lock);
+		reader->waited_ns = usp_now_ns();
+	}
 	reader->is_starved &= is_last;
 	drain(reader, true);
 	// The kernel reports a loss with the ring's next record, and no other will come.
@@ -436,12 +472,13 @@ static struct timespec patience(void)
 
 struct usp_error *usp_reader_create(const struct usp_source_context *context,
 				    const struct usp_perf_events *events,
-				    struct usp_cpu_rings *rings, int stop_fd,
-				    struct usp_reader **ret)
+				    struct usp_cpu_rings *rings, struct usp_spared *spared,
+				    int stop_fd, struct usp_reader **ret)
 {
 	struct usp_reader *reader = usp_zalloc(1, sizeof(*reader));
 	reader->context = context;
 	reader->events = events;
+	reader->spared = spared;
 	reader->cpu = rings->cpu;
 	for (size_t i = 0; i < events->lane_count; i++)
 		reader->feeds[i].lane = &rings->samples[i];
@@ -511,7 +548,7 @@ void usp_reader_join(struct usp_reader *reader)
 
 bool usp_reader_is_urgent(const struct usp_reader *reader)
 {
-	return reader->waiting_bytes >= URGENT_BYTES || reader->lacks_rules;
+	return reader->waiting_bytes >= URGENT_BYTES || reader->lacks_rules || reader->holds_fail;
 }
 
 bool usp_reader_was_overrun(struct usp_reader *reader)
@@ -538,7 +575,7 @@ uint64_t usp_reader_collect(struct usp_reader *reader, uint64_t now_ns,
 		*usp_vector_add(happenings) = *happening;
 	reader->happenings.count = 0;
 	reader->waiting_bytes = 0;
-	reader->lacks_rules = false;
+	reader->lacks_rules = reader->holds_fail = false;
 	for (size_t cause = 0; cause < USP_LOSS_COUNT; cause++) {
 		usp_pipeline_count_lost(reader->context->pipeline, cause, reader->lost[cause]);
 		reader->lost[cause] = 0;

@@ -5,14 +5,15 @@
 #include "../source.h"
 #include "events.h"
 #include "order.h"
+#include "spared.h"
 
 struct usp_reader;
 
 // Returns once the thread waits. `stop_fd` becomes readable when all readers are to end.
 struct usp_error *usp_reader_create(const struct usp_source_context *context,
 				    const struct usp_perf_events *events,
-				    struct usp_cpu_rings *rings, int stop_fd,
-				    struct usp_reader **ret);
+				    struct usp_cpu_rings *rings, struct usp_spared *spared,
+				    int stop_fd, struct usp_reader **ret);
 void usp_reader_destroy(struct usp_reader *reader);
 // Ends its probes for a while. Their timers would go on ticking fast while unspool is suspended.
 void usp_reader_let_go(struct usp_reader *reader);

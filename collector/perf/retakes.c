@@ -1,5 +1,6 @@
 #include "retakes.h"
 
+#include "../ptrace/interrupt.h"
 #include "base/clock.h"
 
 // A thread that has not been caught running by then keeps its samples as they are.
@@ -21,6 +22,7 @@ struct debt {
 	USP_VECTOR(struct spoiled) samples;
 	uint64_t runs; // How often the thread had been given a CPU when it was asked to stop.
 	uint64_t pause_ns, pause_until_ns;
+	bool is_refused;
 };
 
 static void submit_in_place_of(struct usp_retakes *retakes, const struct usp_sample *replacement,
@@ -54,6 +56,12 @@ void usp_retakes_deinit(struct usp_retakes *retakes)
 	usp_map_each (entry, &retakes->threads)
 		close_debt(retakes, entry->pointer);
 	usp_map_deinit(&retakes->threads);
+	usp_map_deinit(&retakes->transferring);
+}
+
+void usp_retakes_forget(struct usp_retakes *retakes, pid_t tid)
+{
+	usp_map_remove(&retakes->transferring, tid);
 }
 
 static bool has_interpreted_frames(const struct usp_sample *sample)
@@ -64,7 +72,7 @@ static bool has_interpreted_frames(const struct usp_sample *sample)
 	return false;
 }
 
-static bool is_spoiled(const struct usp_retakes *retakes, const struct usp_sample *sample)
+static bool is_spoiled(const struct usp_sample *sample)
 {
 	if (sample->in_kernel && (!sample->held || !sample->walk.count ||
 				  (sample->search.first_proved && !has_interpreted_frames(sample))))
@@ -73,8 +81,7 @@ static bool is_spoiled(const struct usp_retakes *retakes, const struct usp_sampl
 		return false;
 	size_t runtimes = sample->plan->interps.count;
 	if (!sample->held)
-		return runtimes || sample->read_end_ns ||
-		       usp_cursor_left(&sample->slice) >= retakes->full_slice_size;
+		return runtimes || sample->read_end_ns || sample->fills_slice;
 	return runtimes &&
 	       (usp_capture_in_doubt(sample) || !sample->capture_plan ||
 		sample->capture_plan->interps.count != runtimes ||
@@ -83,7 +90,7 @@ static bool is_spoiled(const struct usp_retakes *retakes, const struct usp_sampl
 
 void usp_retakes_submit(struct usp_retakes *retakes, struct usp_sample *sample)
 {
-	if (!is_spoiled(retakes, sample)) {
+	if (!is_spoiled(sample) || usp_map_find(&retakes->transferring, sample->tid)) {
 		usp_pipeline_submit(retakes->context->pipeline, sample);
 		return;
 	}
@@ -105,15 +112,16 @@ static bool pursue(struct usp_retakes *retakes, struct debt *debt)
 {
 	const struct usp_sample *oldest = debt->samples.items[0].sample;
 	struct usp_proc_stat stat;
-	if (usp_now_ns() > oldest->time_ns + PATIENCE_NS)
+	if (usp_now_ns() > oldest->time_ns + PATIENCE_NS || debt->is_refused ||
+	    usp_map_find(&retakes->transferring, oldest->tid))
 		return false;
 	if (usp_now_ns() < debt->pause_until_ns ||
-	    usp_tracer_awaits(&retakes->inspector->tracer, oldest->tid))
+	    usp_inspector_awaits(retakes->inspector, oldest->tid))
 		return true;
 	debt->runs = count_runs(oldest->pid, oldest->tid);
 	return usp_proc_stat(oldest->pid, oldest->tid, &stat) && !usp_proc_is_dead(&stat) &&
 	       (stat.state != 'R' ||
-		usp_inspector_interrupt(retakes->inspector, oldest->pid, oldest->tid));
+		usp_interrupt_start(&retakes->inspector->tracer, oldest->pid, oldest->tid, NULL));
 }
 
 bool usp_retakes_pursue(struct usp_retakes *retakes)
@@ -150,15 +158,19 @@ static bool can_replace(const struct usp_sample *stop, const struct usp_sample *
 	       (!original->in_kernel || has_proved_frames_of(stop, original));
 }
 
-void usp_retakes_take_stop(struct usp_retakes *retakes, const struct usp_stopped_thread *thread,
+void usp_retakes_take_stop(struct usp_retakes *retakes, const struct usp_report *report,
 			   const struct usp_sample *sample)
 {
-	struct debt *debt = usp_map_pointer(&retakes->threads, thread->tid);
+	const struct usp_stopped_thread *thread = &report->thread;
+	struct debt *debt = usp_map_pointer(&retakes->threads, report->id);
+	if (report->pause_ns && usp_stop_cut_transfer(thread))
+		usp_map_put(&retakes->transferring, report->id);
+	if (debt && report->refusal && !retakes->inspector->has_other_errands)
+		debt->is_refused = true;
 	if (!debt || !sample || thread->was_waiting || usp_capture_in_doubt(sample))
 		return;
 	// A sleeper that was waiting for a CPU stops as it leaves its sleep, where it spent none.
-	bool may_have_slept =
-		thread->in_system_call && count_runs(thread->pid, thread->tid) != debt->runs;
+	bool may_have_slept = thread->in_system_call && report->runs != debt->runs;
 	size_t kept = 0;
 	usp_vector_each (item, &debt->samples) {
 		struct usp_sample *original = item->sample;
@@ -185,5 +197,5 @@ void usp_retakes_take_stop(struct usp_retakes *retakes, const struct usp_stopped
 	if (kept)
 		return;
 	close_debt(retakes, debt);
-	usp_map_remove(&retakes->threads, thread->tid);
+	usp_map_remove(&retakes->threads, report->id);
 }

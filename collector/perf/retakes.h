@@ -9,8 +9,9 @@
 struct usp_retakes {
 	const struct usp_source_context *context;
 	struct usp_inspector *inspector;
-	size_t full_slice_size; // A stack that fills its slice may go on.
+
 	struct usp_map threads; // Those with samples to replace.
+	struct usp_map transferring; // Those whose long transfer a stop has met. It is the last.
 };
 
 // Submits the samples that were not replaced.
@@ -19,6 +20,7 @@ void usp_retakes_deinit(struct usp_retakes *retakes);
 void usp_retakes_submit(struct usp_retakes *retakes, struct usp_sample *sample);
 // Interrupts the threads that owe a sample and are running. Returns whether any still owes one.
 bool usp_retakes_pursue(struct usp_retakes *retakes);
+void usp_retakes_forget(struct usp_retakes *retakes, pid_t tid);
 // Tells of a stop. The sample may be NULL, and stays the caller's.
-void usp_retakes_take_stop(struct usp_retakes *retakes, const struct usp_stopped_thread *thread,
+void usp_retakes_take_stop(struct usp_retakes *retakes, const struct usp_report *report,
 			   const struct usp_sample *sample);

@@ -4,6 +4,7 @@
 #include "reader.h"
 #include "retakes.h"
 #include "sideband.h"
+#include "stand_ins.h"
 #include "waits.h"
 
 #include <errno.h>
@@ -34,7 +35,8 @@ struct perf_source {
 	bool has_ledger; // Samples are of a clock.
 	struct usp_ledger ledger;
 	bool wall, strict;
-	// In use with either.
+	struct usp_spared spared;
+	struct usp_stand_ins stand_ins;
 	struct usp_inspector inspector;
 	struct usp_waits waits;
 	struct usp_retakes retakes;
@@ -45,9 +47,33 @@ static struct perf_source *perf_of(struct usp_source *source)
 	return USP_CONTAINER_OF(source, struct perf_source, source);
 }
 
-static void take(void *context, const struct usp_happening *happening)
+static void submit(struct usp_stand_ins *stand_ins, struct usp_sample *sample)
 {
-	struct perf_source *perf = context;
+	struct perf_source *perf = USP_CONTAINER_OF(stand_ins, struct perf_source, stand_ins);
+	if (perf->strict)
+		usp_retakes_submit(&perf->retakes, sample);
+	else
+		usp_pipeline_submit(perf->context->pipeline, sample);
+}
+
+static void take_timed_stop(struct perf_source *perf, struct usp_happening happening)
+{
+	usp_tracker_attribute(perf->context->tracker, happening.sample);
+	happening.kind = USP_HAPPENED_SAMPLE;
+	if (perf->wall)
+		usp_waits_take(&perf->waits, &happening);
+	usp_stand_ins_take_stop(&perf->stand_ins, happening.sample);
+}
+
+static void take_exit(struct perf_source *perf, pid_t tid)
+{
+	usp_stand_ins_forget(&perf->stand_ins, tid);
+	usp_retakes_forget(&perf->retakes, tid);
+	usp_inspector_forget(&perf->inspector, tid);
+}
+
+static void take_record(struct perf_source *perf, const struct usp_happening *happening)
+{
 	struct usp_sample *sample =
 		happening->kind == USP_HAPPENED_SAMPLE ? happening->sample : NULL;
 	if (perf->has_ledger)
@@ -60,14 +86,23 @@ static void take(void *context, const struct usp_happening *happening)
 		return;
 	if (sample)
 		usp_tracker_attribute(perf->context->tracker, sample);
-	if (perf->wall)
+	if (perf->wall && !(sample && usp_stand_ins_replace(&perf->stand_ins, sample)))
 		usp_waits_take(&perf->waits, happening);
 	if (happening->kind == USP_HAPPENED_EXIT)
-		usp_inspector_forget(&perf->inspector, happening->tid);
-	if (sample && perf->strict)
-		usp_retakes_submit(&perf->retakes, sample);
-	else if (sample)
-		usp_pipeline_submit(perf->context->pipeline, sample);
+		take_exit(perf, happening->tid);
+	if (sample)
+		usp_stand_ins_take(&perf->stand_ins, sample);
+}
+
+static void take(void *context, const struct usp_happening *happening)
+{
+	struct perf_source *perf = context;
+	if (happening->kind == USP_HAPPENED_STOP)
+		take_timed_stop(perf, *happening);
+	else if (happening->kind == USP_HAPPENED_LAST_STOP)
+		usp_stand_ins_take_end(&perf->stand_ins, happening->tid, happening->refusal);
+	else
+		take_record(perf, happening);
 }
 
 static void drain_sideband(struct perf_source *perf, uint64_t now_ns)
@@ -77,15 +112,43 @@ static void drain_sideband(struct perf_source *perf, uint64_t now_ns)
 	perf->source.lost_records = perf->sideband.lost;
 }
 
-static void take_stop(void *context, const struct usp_stopped_thread *thread)
+static void queue_timed_stop(struct perf_source *perf, struct usp_report *report)
+{
+	struct usp_happening happening = { .tid = report->id };
+	if (report->sample) {
+		happening.kind = USP_HAPPENED_STOP;
+		happening.time_ns = report->sample->time_ns;
+		happening.pid = report->sample->pid;
+		happening.sample = report->sample;
+		report->sample = NULL;
+	} else if (report->is_last) {
+		happening.kind = USP_HAPPENED_LAST_STOP;
+		happening.time_ns = usp_now_ns();
+		happening.refusal = report->refusal;
+	} else {
+		return;
+	}
+	*usp_vector_add(&perf->order.pending) = happening;
+}
+
+static void take_report(void *context, struct usp_report *report)
 {
 	struct perf_source *perf = context;
+	if (report->kind == USP_ERRAND_TIMED_STOPS) {
+		queue_timed_stop(perf, report);
+		return;
+	}
 	// It may have mapped more, or called exec, on its way to the stop.
 	drain_sideband(perf, usp_now_ns());
-	struct usp_sample *sample = usp_inspect_stopped(&perf->inspector, thread);
-	usp_waits_take_stop(&perf->waits, thread->tid, sample);
-	usp_retakes_take_stop(&perf->retakes, thread, sample);
-	usp_sample_destroy(sample);
+	const struct usp_sample *sample = usp_inspector_take_stop(&perf->inspector, report);
+	usp_waits_take_stop(&perf->waits, report->id, sample);
+	usp_retakes_take_stop(&perf->retakes, report, sample);
+}
+
+static void poll_tracer(struct perf_source *perf)
+{
+	perf->inspector.has_other_errands = perf->stand_ins.threads.count;
+	usp_tracer_poll(&perf->inspector.tracer, take_report, perf);
 }
 
 // The sideband has been drained up to `now_ns`.
@@ -135,12 +198,18 @@ static void check_cpus(struct perf_source *perf, uint64_t now_ns)
 	perf->order.blind_until_ns = perf->next_cpu_check_ns + CPU_CHECK_PERIOD_NS;
 }
 
+// Samples wait for their stops, and a choice of stops waits for its samples.
+static uint64_t tick_at(const struct perf_source *perf, uint64_t now_ns)
+{
+	bool is_choosing = now_ns < perf->stand_ins.failed_ns + MAX_TICK_NS;
+	return is_choosing ? USP_MIN(perf->tick_ns, MIN_TICK_NS) : perf->tick_ns;
+}
+
 static uint64_t step(struct usp_source *source)
 {
 	struct perf_source *perf = perf_of(source);
-	if (perf->wall || perf->strict)
-		usp_tracer_poll(&perf->inspector.tracer, take_stop, perf);
 	uint64_t now_ns = usp_now_ns();
+	poll_tracer(perf);
 	drain_sideband(perf, now_ns);
 	bool is_due = now_ns >= perf->next_tick_ns;
 	bool is_urgent = any_reader_is_urgent(perf);
@@ -152,6 +221,7 @@ static uint64_t step(struct usp_source *source)
 	if (waits_are_due)
 		usp_waits_tick(&perf->waits, now_ns);
 	uint64_t waits_ns = perf->wall ? usp_waits_next_tick(&perf->waits) : UINT64_MAX;
+	perf->next_tick_ns = USP_MIN(perf->next_tick_ns, now_ns + tick_at(perf, now_ns));
 	if (!is_due)
 		return USP_MIN(perf->next_tick_ns, waits_ns);
 	if (now_ns >= perf->next_cpu_check_ns)
@@ -161,7 +231,7 @@ static uint64_t step(struct usp_source *source)
 		perf->next_clocks_ns = now_ns + CLOCK_PERIOD_NS;
 	}
 	bool pursuing = usp_retakes_pursue(&perf->retakes);
-	perf->next_tick_ns = now_ns + (pursuing ? PURSUIT_TICK_NS : perf->tick_ns);
+	perf->next_tick_ns = now_ns + (pursuing ? PURSUIT_TICK_NS : tick_at(perf, now_ns));
 	return USP_MIN(perf->next_tick_ns, waits_ns);
 }
 
@@ -174,8 +244,10 @@ static void flush(struct usp_source *source)
 {
 	struct perf_source *perf = perf_of(source);
 	uint64_t now_ns = usp_now_ns();
+	poll_tracer(perf);
 	drain_sideband(perf, now_ns);
 	pass_on(perf, now_ns);
+	usp_stand_ins_flush(&perf->stand_ins);
 	usp_ledger_flush(&perf->ledger);
 	usp_waits_flush(&perf->waits, now_ns);
 }
@@ -183,7 +255,7 @@ static void flush(struct usp_source *source)
 static void let_go(struct usp_source *source)
 {
 	struct perf_source *perf = perf_of(source);
-	usp_inspector_await(&perf->inspector, USP_STOP_PATIENCE_NS, take_stop, perf);
+	usp_tracer_let_go(&perf->inspector.tracer, take_report, perf);
 	for (size_t i = 0; i < perf->reader_count; i++)
 		usp_reader_let_go(perf->readers[i]);
 }
@@ -211,13 +283,16 @@ static void finish(struct usp_source *source)
 	};
 	usp_perf_events_disable(&perf->events);
 	stop_readers(perf);
+	perf->stand_ins.may_stop = false;
 	flush(source);
+	usp_stand_ins_deinit(&perf->stand_ins);
 	usp_ledger_deinit(&perf->ledger);
 	uint64_t deadline_ns = usp_now_ns() + LAST_STOPS_NS;
 	usp_waits_deinit(&perf->waits);
 	while (usp_retakes_pursue(&perf->retakes) && usp_now_ns() < deadline_ns)
-		usp_inspector_await(&perf->inspector, PURSUIT_TICK_NS, take_stop, perf);
+		usp_tracer_await(&perf->inspector.tracer, PURSUIT_TICK_NS, take_report, perf);
 	usp_retakes_deinit(&perf->retakes);
+	usp_tracer_let_go(&perf->inspector.tracer, NULL, NULL);
 }
 
 static void destroy(struct usp_source *source)
@@ -290,13 +365,11 @@ static struct usp_error *start(struct perf_source *perf)
 	perf->readers = usp_zalloc(events->cpu_count, sizeof(*perf->readers));
 	for (size_t i = 0; i < events->cpu_count; i++, perf->reader_count++) {
 		*usp_vector_add(&perf->source.fds) = events->cpus[i].sideband.ring.fd;
-		if ((error = usp_reader_create(context, events, &events->cpus[i], perf->stop_fd,
-					       &perf->readers[i])))
+		if ((error = usp_reader_create(context, events, &events->cpus[i], &perf->spared,
+					       perf->stop_fd, &perf->readers[i])))
 			return error;
 	}
-	if (perf->wall || perf->strict)
-		*usp_vector_add(&perf->source.fds) = perf->inspector.tracer.signal_fd;
-	perf->retakes.full_slice_size = events->sample_attr.sample_stack_user;
+	*usp_vector_add(&perf->source.fds) = perf->inspector.tracer.report_fd;
 	if (perf->has_ledger)
 		adopt_clocks(perf, &pids);
 	usp_perf_events_enable(events);
@@ -316,6 +389,7 @@ struct usp_error *usp_perf_source_create(const struct usp_source_context *contex
 		.let_go = let_go,
 		.finish = finish,
 		.destroy = destroy,
+		.pauses = &perf->inspector.tracer.pauses,
 	};
 	perf->context = context;
 	perf->stop_fd = -1;
@@ -326,6 +400,15 @@ struct usp_error *usp_perf_source_create(const struct usp_source_context *contex
 	perf->tick_ns = choose_tick(perf);
 	usp_waits_init(&perf->waits, context, &perf->inspector);
 	perf->retakes = (struct usp_retakes){ .context = context, .inspector = &perf->inspector };
+	perf->stand_ins = (struct usp_stand_ins){
+		.context = context,
+		.tracer = &perf->inspector.tracer,
+		.counts = &perf->source.holds,
+		.spared = &perf->spared,
+		// A stop is a sample of time, and of nothing else.
+		.may_stop = usp_hold_may_stop(context->options->hold) && perf->has_ledger,
+		.submit = submit,
+	};
 	struct usp_error *error = usp_source_inspector_init(context, &perf->inspector);
 	if (!error)
 		error = start(perf);

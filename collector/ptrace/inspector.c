@@ -2,13 +2,11 @@
 
 #include "base/clock.h"
 #include "base/hash.h"
+#include "interrupt.h"
 
 #include <errno.h>
-#include <poll.h>
 
 #define SLOW_MAPS_NS (300 * USP_US)
-// How long a reading that was made just before a stop still serves for it.
-#define FRESH_MAPS_NS (2 * USP_MS)
 enum { MAPS_REST_FACTOR = 4, MAX_STOPPED_STACKS = 16384 };
 
 struct map_reading {
@@ -25,16 +23,18 @@ struct usp_error *usp_inspector_init(struct usp_inspector *inspector,
 				     struct usp_tracker *tracker, int wake_fd, pid_t child)
 {
 	*inspector = (struct usp_inspector){
-		.tracker = tracker, .capturer = usp_capturer_create(settings, tracker, wake_fd)
+		.tracker = tracker,
+		.capturer = usp_capturer_create(settings, tracker, wake_fd),
+		.may_stop = true,
 	};
-	usp_task_files_init(&inspector->files);
-	return usp_tracer_init(&inspector->tracer, child);
+	usp_task_files_init(&inspector->files, USP_MAX_OPEN_TASKS);
+	return usp_tracer_init(&inspector->tracer, settings, tracker, wake_fd, child);
 }
 
 void usp_inspector_deinit(struct usp_inspector *inspector)
 {
 	usp_tracer_deinit(&inspector->tracer);
-	usp_second_opinion_deinit(&inspector->opinion);
+
 	usp_capturer_destroy(inspector->capturer);
 	usp_task_files_deinit(&inspector->files);
 	usp_map_deinit(&inspector->frame_pointers);
@@ -54,15 +54,20 @@ static void forget_registers(struct usp_inspector *inspector, pid_t tid)
 	usp_map_remove(&inspector->woken, tid);
 }
 
+void usp_inspector_forget_mappings(struct usp_inspector *inspector, pid_t pid)
+{
+	free(usp_map_pointer(&inspector->map_readings, pid));
+	usp_map_remove(&inspector->map_readings, pid);
+}
+
 void usp_inspector_forget(struct usp_inspector *inspector, pid_t tid)
 {
 	forget_registers(inspector, tid);
 	usp_map_remove(&inspector->wanted_frames, tid);
-	free(usp_map_pointer(&inspector->map_readings, tid));
-	usp_map_remove(&inspector->map_readings, tid);
+	usp_inspector_forget_mappings(inspector, tid);
 }
 
-static bool refresh_mappings(struct usp_inspector *inspector, pid_t pid, pid_t tid)
+bool usp_inspector_refresh_mappings(struct usp_inspector *inspector, pid_t pid, pid_t tid)
 {
 	struct usp_proc_stat stat;
 	if (!inspector->reads_mappings)
@@ -82,20 +87,12 @@ static bool refresh_mappings(struct usp_inspector *inspector, pid_t pid, pid_t t
 	return found;
 }
 
-// The last reading of maps that are too long to read while a thread is stopped, or NULL.
-static const struct map_reading *slow_reading(const struct usp_inspector *inspector, pid_t pid)
-{
-	const struct map_reading *last = usp_map_pointer(&inspector->map_readings, pid);
-	return last && last->cost_ns > SLOW_MAPS_NS ? last : NULL;
-}
-
-static struct usp_sample *capture(struct usp_inspector *inspector, struct usp_sample draft,
-				  const struct usp_step_hook *last_resort)
+static struct usp_sample *capture(struct usp_inspector *inspector, struct usp_sample draft)
 {
 	draft.arch = usp_arch_host();
 	draft.time_ns = usp_now_ns();
 	draft.held = true;
-	usp_capture_still(inspector->capturer, &draft, last_resort);
+	usp_capture_blocked(inspector->capturer, &draft);
 	if (!draft.capture_plan)
 		return NULL;
 	// Nothing will unwind it again, and a waiting stack may be kept for long.
@@ -106,35 +103,41 @@ static struct usp_sample *capture(struct usp_inspector *inspector, struct usp_sa
 	return sample;
 }
 
-// The file has "running", or the call's number, its arguments if it is not -1, then sp and pc.
-static bool read_blocked_regs(struct usp_inspector *inspector, pid_t pid, pid_t tid,
-			      struct usp_regs *ret)
+static bool read_blocked_call(struct usp_inspector *inspector, pid_t pid, pid_t tid,
+			      struct usp_blocked_call *ret)
 {
 	char text[USP_TASK_TEXT_SIZE];
 	errno = 0;
+	if (usp_inspector_awaits(inspector, tid))
+		return false;
 	if (!usp_task_files_read(&inspector->files, pid, tid, USP_TASK_SYSCALL, text)) {
 		if (errno == EPERM || errno == EACCES)
 			usp_notice("not allowed to see where the target's threads wait; "
 				   "'unspool doctor -p PID' tells why");
 		return false;
 	}
-	uint64_t sp = 0, pc = 0;
-	for (char *next = strchr(text, ' '); next && *next == ' ';) {
-		sp = pc;
-		pc = strtoull(next, &next, 16);
-		if (!next[0] || !next[1])
-			break;
-	}
-	*ret = (struct usp_regs){ .pc = pc };
-	usp_regs_set(ret, usp_arch_host()->sp_reg, sp);
-	return sp && pc;
+	// Outside a system call, it may stand in a stop of our own.
+	struct usp_proc_stat stat;
+	return usp_blocked_call_parse(text, ret) &&
+	       (ret->number >= 0 || !inspector->has_other_errands ||
+		(usp_proc_stat(pid, tid, &stat) && stat.state != 't' && stat.state != 'R'));
+}
+
+static bool read_blocked_regs(struct usp_inspector *inspector, pid_t pid, pid_t tid,
+			      struct usp_regs *ret)
+{
+	struct usp_blocked_call call;
+	if (!read_blocked_call(inspector, pid, tid, &call))
+		return false;
+	*ret = (struct usp_regs){ .pc = call.pc };
+	usp_regs_set(ret, usp_arch_host()->sp_reg, call.sp);
+	return true;
 }
 
 bool usp_inspector_is_blocked(struct usp_inspector *inspector, pid_t pid, pid_t tid)
 {
-	struct usp_regs regs;
-	return !usp_tracer_awaits(&inspector->tracer, tid) &&
-	       read_blocked_regs(inspector, pid, tid, &regs);
+	struct usp_blocked_call call;
+	return read_blocked_call(inspector, pid, tid, &call);
 }
 
 // A thread that went from our stop straight back to the same wait still has the registers that we
@@ -198,7 +201,7 @@ static struct usp_sample *retry_with_frame_pointer(struct usp_inspector *inspect
 	if (!known)
 		return part;
 	usp_regs_set(&draft.regs, part->arch->fp_reg, known->number);
-	struct usp_sample *whole = capture(inspector, draft, NULL);
+	struct usp_sample *whole = capture(inspector, draft);
 	// After alloca, other callers may come to the same depth, and the old pointer then leads to
 	// dead frames. But their call has overwritten a return address of the stack that was seen.
 	bool is_better =
@@ -214,13 +217,12 @@ struct usp_sample *usp_inspect_blocked(struct usp_inspector *inspector, pid_t pi
 	struct usp_sample draft = { .pid = pid, .tid = tid, .activity = USP_ACTIVITY_WAITING };
 	struct usp_proc_times before, after;
 	*wants_stop_ret = false;
-	if (usp_tracer_awaits(&inspector->tracer, tid) ||
-	    !usp_task_files_times(&inspector->files, pid, tid, &before) ||
+	if (!usp_task_files_times(&inspector->files, pid, tid, &before) ||
 	    !read_blocked_regs(inspector, pid, tid, &draft.regs) ||
-	    !refresh_mappings(inspector, pid, tid))
+	    !usp_inspector_refresh_mappings(inspector, pid, tid))
 		return NULL;
 	bool recalled = recall_registers(inspector, tid, before.runs, &draft.regs);
-	struct usp_sample *sample = capture(inspector, draft, NULL);
+	struct usp_sample *sample = capture(inspector, draft);
 	if (sample && !recalled && lacks_registers(sample))
 		sample = retry_with_frame_pointer(inspector, draft, sample);
 	if (!usp_task_files_times(&inspector->files, pid, tid, &after) ||
@@ -234,79 +236,75 @@ struct usp_sample *usp_inspect_blocked(struct usp_inspector *inspector, pid_t pi
 	return sample;
 }
 
-static struct usp_sample *capture_stopped(struct usp_inspector *inspector,
-					  const struct usp_stopped_thread *thread)
+// Whether the plan has the same files at the sample's frames.
+static bool agrees(const struct usp_plan *plan, const struct usp_sample *sample)
 {
-	struct usp_proc_times times;
-	forget_registers(inspector, thread->tid);
-	if (thread->ended)
-		return NULL;
-	if (usp_proc_times(thread->pid, thread->tid, &times)) {
-		struct woken_thread *woken = usp_alloc(sizeof(*woken));
-		*woken = (struct woken_thread){ thread->regs, times.runs };
-		usp_map_put(&inspector->woken, thread->tid)->pointer = woken;
+	for (size_t i = 0; i < sample->walk.count; i++) {
+		const struct usp_frame *frame = &sample->walk.frames[i];
+		const struct usp_mapping *now =
+			usp_space_find(plan->space, usp_frame_address(frame));
+		if (frame->pc && frame->mapping && (!now || now->module != frame->mapping->module))
+			return false;
 	}
-	struct usp_sample draft = {
-		.pid = thread->pid,
-		.tid = thread->tid,
-		.activity = thread->was_waiting ? USP_ACTIVITY_WAITING : USP_ACTIVITY_RUNNING,
-		.regs = thread->regs,
-		.is_32_bit = thread->is_32_bit,
-	};
-	const struct usp_step_hook libunwind =
-		usp_second_opinion_hook(&inspector->opinion, thread->tid);
-	const struct map_reading *reading = slow_reading(inspector, thread->pid);
-	if (reading && usp_now_ns() < reading->end_ns + FRESH_MAPS_NS) {
-		struct usp_sample *sample = capture(inspector, draft, &libunwind);
-		if (!sample || sample->walk.stop != USP_STOP_UNMAPPED)
-			return sample;
-		usp_sample_destroy(sample);
-	}
-	if (!refresh_mappings(inspector, thread->pid, thread->tid))
-		return NULL;
-	return capture(inspector, draft, &libunwind);
+	return true;
 }
 
-struct usp_sample *usp_inspect_stopped(struct usp_inspector *inspector,
-				       const struct usp_stopped_thread *thread)
+bool usp_inspector_attribute(struct usp_inspector *inspector, struct usp_sample *sample)
 {
-	struct usp_sample *sample = capture_stopped(inspector, thread);
-	if (sample && thread->in_system_call)
-		learn_frame_pointer(inspector, sample);
-	usp_map_remove(&inspector->wanted_frames, thread->tid);
-	return sample;
+	usp_tracker_attribute_now(inspector->tracker, sample);
+	struct usp_plan *latest = usp_tracker_latest(inspector->tracker, sample->pid);
+	if (!latest || latest->image != sample->plan->image) {
+		// The process has called exec: before the sample, unless its walk says otherwise.
+		usp_plan_unref(latest);
+		return sample->walk.stop != USP_STOP_UNMAPPED;
+	}
+	usp_plan_unref(sample->plan);
+	sample->plan = latest;
+	return latest == sample->capture_plan || agrees(latest, sample);
 }
 
-bool usp_inspector_interrupt(struct usp_inspector *inspector, pid_t pid, pid_t tid)
+static void explain_refusal(const struct usp_inspector *inspector, const struct usp_report *report)
 {
 	struct usp_proc_stat stat;
-	if (slow_reading(inspector, pid) && !usp_tracer_awaits(&inspector->tracer, tid))
-		refresh_mappings(inspector, pid, tid);
-	int code = usp_tracer_interrupt(&inspector->tracer, pid, tid);
-	// The kernel also refuses a thread that is ending.
-	if (code && code != ESRCH && usp_proc_stat(pid, tid, &stat) && !usp_proc_is_dead(&stat) &&
+	// The kernel also refuses a thread that is ending, or that another errand has seized.
+	if (report->refusal && report->refusal != ESRCH && !inspector->has_other_errands &&
+	    usp_proc_stat(report->id, report->id, &stat) && !usp_proc_is_dead(&stat) &&
 	    stat.stack_addr != 0)
 		usp_notice("cannot stop a thread with ptrace, which is refused or in use by a "
 			   "debugger; some stacks are missing or marked ('unspool doctor -p PID')");
-	return !code;
+}
+
+const struct usp_sample *usp_inspector_take_stop(struct usp_inspector *inspector,
+						 const struct usp_report *report)
+{
+	struct usp_sample *sample = report->sample;
+	explain_refusal(inspector, report);
+	forget_registers(inspector, report->id);
+	if (sample && !(usp_inspector_refresh_mappings(inspector, sample->pid, sample->tid) &&
+			usp_inspector_attribute(inspector, sample)))
+		sample = NULL;
+	if (sample) {
+		struct woken_thread *woken = usp_alloc(sizeof(*woken));
+		*woken = (struct woken_thread){ sample->regs, report->runs };
+		usp_map_put(&inspector->woken, report->id)->pointer = woken;
+	}
+	if (sample && report->thread.in_system_call)
+		learn_frame_pointer(inspector, sample);
+	usp_map_remove(&inspector->wanted_frames, report->id);
+	return sample;
+}
+
+bool usp_inspector_stop_in_wait(struct usp_inspector *inspector, pid_t pid, pid_t tid)
+{
+	struct usp_blocked_call call;
+	return inspector->may_stop && read_blocked_call(inspector, pid, tid, &call) &&
+	       usp_wait_survives_stop(pid, tid, &call) &&
+	       usp_interrupt_start(&inspector->tracer, pid, tid, &call);
 }
 
 bool usp_inspector_needs_rest(const struct usp_inspector *inspector, pid_t pid)
 {
-	const struct map_reading *reading = slow_reading(inspector, pid);
-	return reading && usp_now_ns() < reading->end_ns + reading->cost_ns * MAPS_REST_FACTOR;
-}
-
-void usp_inspector_await(struct usp_inspector *inspector, uint64_t span_ns,
-			 void (*visit)(void *context, const struct usp_stopped_thread *thread),
-			 void *context)
-{
-	struct usp_tracer *tracer = &inspector->tracer;
-	uint64_t deadline_ns = usp_now_ns() + span_ns, now_ns;
-	while (tracer->pending.count && (now_ns = usp_now_ns()) < deadline_ns) {
-		const struct timespec timeout = usp_timespec(deadline_ns - now_ns);
-		ppoll(&(struct pollfd){ .fd = tracer->signal_fd, .events = POLLIN }, 1, &timeout,
-		      NULL);
-		usp_tracer_poll(tracer, visit, context);
-	}
+	const struct map_reading *last = usp_map_pointer(&inspector->map_readings, pid);
+	return last && last->cost_ns > SLOW_MAPS_NS &&
+	       usp_now_ns() < last->end_ns + last->cost_ns * MAPS_REST_FACTOR;
 }

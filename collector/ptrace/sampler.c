@@ -1,20 +1,28 @@
-#include "sampler.h"
+#include "running.h"
 
 // A thread that has not run for this long is left alone until its process's clock gives it away.
 #define IDLE_AFTER_NS (200 * USP_MS)
-// One stack cannot stand for more CPU time than this, or than MAX_PASSED_PERIODS twice.
-#define MAX_WEIGHT_NS (250 * USP_MS)
+// If a thread has run for this long and so many periods since we looked, we were not running.
+#define ABSENCE_NS (250 * USP_MS)
 
-enum {
-	CENSUS_REST_FACTOR = 10,
-	// See sample_stop.
-	MAX_PASSED_PERIODS = 32,
-};
+enum { CENSUS_REST_FACTOR = 10, ABSENCE_PERIODS = 64 };
 
 struct thread *usp_sampler_find_thread(const struct ptrace_source *sampler, pid_t pid, pid_t tid)
 {
 	const struct process *process = usp_map_pointer(&sampler->processes, pid);
 	return process ? usp_map_pointer(&process->threads, tid) : NULL;
+}
+
+static void lose(struct ptrace_source *sampler, struct thread *thread,
+		 const struct usp_interval *interval)
+{
+	thread->weights.owed_ns -= interval->cpu_ns;
+	if (sampler->wall)
+		usp_account_owe(&thread->waits.account, NULL, USP_ACTIVITY_RUNNING,
+				interval->cpu_ns, interval->end_ns);
+	else
+		usp_pipeline_count_lost(sampler->context->pipeline, USP_LOSS_ABSENCE,
+					interval->cpu_ns / sampler->period_ns);
 }
 
 // Books what the thread has done since the last look. `tick` is NULL unless it is a tick's look.
@@ -31,7 +39,9 @@ static bool book(struct ptrace_source *sampler, struct process *process, struct 
 	};
 	bool has_run = interval.cpu_ns || interval.runs || thread->is_new;
 	thread->is_new = false;
-	thread->owed_cpu_ns += interval.cpu_ns;
+	usp_weights_add_time(&thread->weights, interval.cpu_ns);
+	if (interval.cpu_ns > (int64_t)USP_MAX(ABSENCE_NS, ABSENCE_PERIODS * sampler->period_ns))
+		lose(sampler, thread, &interval);
 	process->explained_ns += interval.cpu_ns;
 	if (sampler->wall)
 		usp_polled_waits_book(&thread->waits, &interval, tick, &sampler->ticker);
@@ -77,86 +87,26 @@ static bool look(struct ptrace_source *sampler, struct process *process, struct 
 		return false;
 	if (!has_run && !thread->is_active && tid != process->pid)
 		return true;
-	if (!usp_proc_stat(process->pid, tid, &stat) || usp_proc_is_dead(&stat))
+	if (!(thread->is_active
+		      ? usp_task_files_stat(&sampler->inspector.files, process->pid, tid, &stat)
+		      : usp_proc_stat(process->pid, tid, &stat)) ||
+	    usp_proc_is_dead(&stat))
 		return false;
 	usp_tracker_note_thread(sampler->context->tracker, process->pid, tid, stat.comm,
 				thread->looked_ns);
-	if (stat.state == 'R') {
+	if (stat.state == 'R')
 		thread->ran_ns = thread->looked_ns;
-		// One that has only just left a wait has no CPU time to show.
-		if (!thread->waits.is_read && !sampler->only_looks) {
-			usp_inspector_interrupt(&sampler->inspector, process->pid, tid);
-			thread->asked_ns = usp_now_ns();
-		}
-	}
+	// The first look at a crowd finds most of it idle.
+	if (stat.state == 'R' || (has_run && thread->weights.total_ns))
+		usp_running_note(sampler, process, thread, &stat);
 	if (thread->ran_ns == thread->looked_ns)
 		usp_sampler_activate(process, thread);
+	if (thread->weights.owed_ns > (int64_t)ABSENCE_NS)
+		usp_running_give_up(
+			sampler, process, thread,
+			usp_weights_excess(&thread->weights,
+					   (int64_t)(ABSENCE_NS / 8 + sampler->period_ns)));
 	return true;
-}
-
-static void sample_stop(struct ptrace_source *sampler, struct thread *thread,
-			const struct usp_stopped_thread *stopped, bool had_cpu)
-{
-	int64_t period_ns = (int64_t)sampler->period_ns;
-	int64_t count = (thread->owed_cpu_ns + period_ns / 2) / period_ns;
-	if (count > USP_MAX((int64_t)MAX_WEIGHT_NS / period_ns, 2 * MAX_PASSED_PERIODS)) {
-		if (sampler->wall)
-			usp_account_owe(&thread->waits.account, NULL, USP_ACTIVITY_RUNNING,
-					(count - 1) * period_ns, thread->looked_ns);
-		else
-			usp_pipeline_count_lost(sampler->context->pipeline, USP_LOSS_ABSENCE,
-						count - 1);
-		thread->owed_cpu_ns -= (count - 1) * period_ns;
-		count = 1;
-	}
-	// A sleeper that was waiting for a CPU stops as it leaves its sleep, where it spent none.
-	bool just_woke = stopped->was_waiting || (stopped->in_system_call && !had_cpu);
-	bool shows_cpu = count > 0 && (!just_woke || count >= MAX_PASSED_PERIODS);
-	bool shows_queue = !had_cpu && usp_polled_waits_wants_stop(&thread->waits, stopped);
-	if (!shows_cpu && !shows_queue)
-		return;
-	struct usp_sample *sample = usp_inspect_stopped(&sampler->inspector, stopped);
-	if (sample && shows_queue)
-		usp_polled_waits_take_stop(&thread->waits, sample, tick_ns_of(sampler));
-	// A half-built frame is gone by the next look.
-	if (!sample || !shows_cpu ||
-	    (usp_capture_in_doubt(sample) && count < MAX_PASSED_PERIODS / 4)) {
-		usp_sample_destroy(sample);
-		return;
-	}
-	sample->activity = USP_ACTIVITY_RUNNING;
-	sample->in_kernel = stopped->in_system_call;
-	sample->count = count;
-	sample->weight = sample->count * sampler->period_ns;
-	thread->owed_cpu_ns -= (int64_t)sample->weight;
-	usp_polled_waits_take_running(&thread->waits, sample);
-	usp_pipeline_submit(sampler->context->pipeline, sample);
-}
-
-void usp_sampler_visit_stop(void *context, const struct usp_stopped_thread *stopped)
-{
-	struct ptrace_source *sampler = context;
-	struct process *process = usp_map_pointer(&sampler->processes, stopped->pid);
-	struct thread *thread = usp_sampler_find_thread(sampler, stopped->pid, stopped->tid);
-	struct usp_proc_times times;
-	uint64_t start_ns = usp_now_ns();
-	if (!thread || stopped->ended ||
-	    !usp_task_files_times(&sampler->inspector.files, stopped->pid, stopped->tid, &times))
-		return;
-	usp_sampler_activate(process, thread);
-	if (thread->waits.account.wants_stop) {
-		struct usp_sample *sample = usp_inspect_stopped(&sampler->inspector, stopped);
-		usp_account_take_stop(&thread->waits.account, sample);
-		usp_sample_destroy(sample);
-		return;
-	}
-	bool had_cpu = times.runs == thread->times.runs;
-	if (had_cpu)
-		start_ns = thread->asked_ns;
-	book(sampler, process, thread, &times, NULL);
-	sample_stop(sampler, thread, stopped, had_cpu);
-	if (sampler->wall && !stopped->was_waiting && (had_cpu || !stopped->in_system_call))
-		usp_polled_waits_note_stop(&thread->waits, (int64_t)(usp_now_ns() - start_ns));
 }
 
 // For a thread that is taken not to have run since the last look.
@@ -172,9 +122,11 @@ static void release_thread(struct ptrace_source *sampler, struct process *proces
 	book_idle(sampler, process, thread);
 	usp_polled_waits_take_running(&thread->waits, NULL);
 	usp_polled_waits_flush(&thread->waits);
-	if (sampler->wall && thread->owed_cpu_ns > 0)
+	usp_running_give_up(sampler, process, thread,
+			    thread->weights.owed_ns - (int64_t)(2 * sampler->period_ns));
+	if (sampler->wall && thread->weights.owed_ns > 0)
 		usp_account_owe(&thread->waits.account, NULL, USP_ACTIVITY_RUNNING,
-				thread->owed_cpu_ns, thread->looked_ns);
+				thread->weights.owed_ns, thread->looked_ns);
 	usp_account_deinit(&thread->waits.account);
 	usp_inspector_forget(&sampler->inspector, thread->tid);
 	free(thread);
@@ -202,8 +154,9 @@ void usp_sampler_add_thread(struct ptrace_source *sampler, struct process *proce
 	struct usp_proc_stat stat;
 	if (sampler->start_ns && usp_proc_stat(process->pid, tid, &stat) &&
 	    !usp_proc_is_dead(&stat))
-		thread->owed_cpu_ns =
-			(int64_t)USP_MIN(times.cpu_ns, thread->looked_ns - sampler->start_ns);
+		usp_weights_add_time(
+			&thread->weights,
+			(int64_t)USP_MIN(times.cpu_ns, thread->looked_ns - sampler->start_ns));
 	// One look is enough to tell whether it is idle.
 	thread->is_new = true;
 	usp_map_put(&process->threads, tid)->pointer = thread;
@@ -222,13 +175,9 @@ static void take_census(struct ptrace_source *sampler, struct process *process)
 	usp_map_each (entry, &process->threads)
 		if (!((struct thread *)entry->pointer)->is_active)
 			*usp_vector_add(&tids) = (pid_t)entry->key;
-	usp_vector_each (tid, &tids) {
+	usp_vector_each (tid, &tids)
 		if (!look(sampler, process, usp_map_pointer(&process->threads, *tid)))
 			usp_sampler_end_thread(sampler, process, *tid);
-		if (sampler->inspector.tracer.pending.count)
-			usp_tracer_poll(&sampler->inspector.tracer, usp_sampler_visit_stop,
-					sampler);
-	}
 	uint64_t end_ns = usp_now_ns();
 	process->census_allowed_ns = end_ns + (end_ns - start_ns) * CENSUS_REST_FACTOR;
 }
@@ -308,6 +257,7 @@ void usp_sampler_tick(struct ptrace_source *sampler)
 	struct usp_tracker *tracker = sampler->context->tracker;
 	if (sampler->awaits_exec && !usp_sampler_command_has_begun(sampler))
 		return;
+	sampler->tick_count++;
 	USP_CLEANUP(usp_ids_deinit) struct usp_ids pids = { 0 };
 	usp_births_find(&sampler->births, &sampler->processes, &pids);
 	usp_vector_each (pid, &pids)
@@ -322,6 +272,7 @@ void usp_sampler_tick(struct ptrace_source *sampler)
 		// It ends the threads that the tracker saw and we never did.
 		usp_tracker_scan(tracker, *pid, usp_now_ns());
 	}
+	usp_running_publish(sampler);
 	usp_tracker_advance(tracker, usp_now_ns());
 	if (!sampler->start_ns)
 		sampler->start_ns = usp_now_ns();

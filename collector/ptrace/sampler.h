@@ -1,20 +1,26 @@
-// The ptrace sampler's table of processes and threads, and its looks at them. A thread that is
-// running is stopped, and its sample stands for the CPU time that it has used since its last.
+// The ptrace sampler's table of processes and threads, and its readings of their clocks. The
+// samples of running threads come from looks.h.
 #pragma once
 
 #include "base/clock.h"
 #include "births.h"
 #include "waits.h"
+#include "watchlist.h"
+#include "weights.h"
 
 #define MIN_TICK_NS (200 * USP_US)
+// Between two readings of all the clocks.
+#define MIN_ROUND_GAP_NS USP_MS
 
 struct thread {
 	pid_t tid;
 	struct usp_polled_waits waits; // With --wall.
 	struct usp_proc_times times; // At the last look.
 	uint64_t looked_ns, ran_ns;
-	uint64_t asked_ns; // For its last stop.
-	int64_t owed_cpu_ns;
+	struct usp_weights weights;
+	uint64_t kernel_ns; // At the last look that found it to have run.
+	struct usp_watched watched; // Zeroed until then.
+	unsigned stack_tries;
 	bool is_new, is_active;
 };
 
@@ -24,6 +30,7 @@ struct process {
 	int64_t explained_ns; // How much of its CPU time the looks at its threads have seen.
 	uint64_t census_allowed_ns;
 	uint64_t ended_ns; // When a thread of it last did.
+	uint64_t refreshed_tick, code_kib; // Of its mappings.
 	struct usp_map threads;
 	struct usp_ids active;
 };
@@ -34,13 +41,16 @@ struct ptrace_source {
 	struct usp_inspector inspector;
 	struct usp_births births;
 	struct usp_map processes;
+	struct usp_watchlist watchlist;
+	struct usp_watched_threads next_watched;
+	struct usp_map foreign_cpus; // Until when each is taken to be outside our cpuset.
+	uint64_t tick_count;
 	bool wall, awaits_exec;
 	struct usp_proc_stat before_exec;
 	uint64_t start_ns, period_ns, next_tick_ns, next_batch_ns;
 	// With --wall there are more ticks than samples. Those between only look for waits.
 	struct usp_ticker ticker;
 	struct usp_tick tick; // The last one.
-	bool only_looks; // That one is between samples, and stops no running thread.
 	uint64_t next_round_ns;
 	size_t turn; // Of the active threads, for a tick that looks at only one.
 	struct usp_ids just_read; // The pid and tid of each new wait that this tick has read.
@@ -63,7 +73,5 @@ bool usp_sampler_book_and_read(struct ptrace_source *sampler, struct process *pr
 bool usp_sampler_command_has_begun(struct ptrace_source *sampler);
 // Looks at every process.
 void usp_sampler_tick(struct ptrace_source *sampler);
-// The context is the sampler.
-void usp_sampler_visit_stop(void *context, const struct usp_stopped_thread *stopped);
 void usp_sampler_flush(struct ptrace_source *sampler);
 void usp_sampler_release_all(struct ptrace_source *sampler);

@@ -15,6 +15,14 @@ enum { MAX_HOPELESS = 1 << 16 };
 
 // libunwind-ptrace keeps the accessors' one argument for itself.
 static _Thread_local const struct usp_regs *frame_regs;
+static _Thread_local struct usp_memory *frame_memory;
+
+// The thread has been let go, so ptrace would refuse.
+static int access_mem(USP_UNUSED unw_addr_space_t space, unw_word_t addr, unw_word_t *value,
+		      int write, USP_UNUSED void *argument)
+{
+	return !write && usp_memory_u64(frame_memory, addr, value) ? 0 : -UNW_EINVAL;
+}
 
 // It starts at the frame in question, not at the thread's registers. Its numbers are DWARF's.
 static int access_reg(USP_UNUSED unw_addr_space_t space, unw_regnum_t reg, unw_word_t *value,
@@ -48,12 +56,14 @@ static bool step_by_tables(unw_addr_space_t space, void *thread, struct usp_regs
 	return true;
 }
 
-static bool ask_about(pid_t tid, uint64_t pc, struct usp_regs *regs)
+static bool ask_about(pid_t tid, uint64_t pc, struct usp_memory *memory, struct usp_regs *regs)
 {
 	regs->pc = pc;
 	frame_regs = regs;
+	frame_memory = memory;
 	unw_accessors_t accessors = _UPT_accessors;
 	accessors.access_reg = access_reg;
+	accessors.access_mem = access_mem;
 	unw_addr_space_t space = unw_create_addr_space(&accessors, 0);
 	void *thread = _UPT_create(tid);
 	bool stepped = space && thread && step_by_tables(space, thread, regs);
@@ -76,8 +86,8 @@ static bool is_in_place(const struct usp_module *module)
 	return named && usp_build_id_equal(&named->build_id, &module->build_id);
 }
 
-static enum usp_step step(void *context, const struct usp_walk *walk,
-			  USP_UNUSED struct usp_memory *memory, struct usp_regs *regs)
+static enum usp_step step(void *context, const struct usp_walk *walk, struct usp_memory *memory,
+			  struct usp_regs *regs)
 {
 	struct usp_second_opinion *opinion = context;
 	const struct usp_frame *frame = &walk->frames[walk->count - 1];
@@ -87,7 +97,7 @@ static enum usp_step step(void *context, const struct usp_walk *walk,
 	uint64_t key = usp_hash_mix(usp_hash_u64(module->id), frame->pc - frame->mapping->bias);
 	if (usp_map_find(&opinion->hopeless, key))
 		return USP_STEP_UNKNOWN;
-	if (is_in_place(module) && ask_about(opinion->tid, usp_frame_address(frame), regs))
+	if (is_in_place(module) && ask_about(opinion->tid, usp_frame_address(frame), memory, regs))
 		return USP_STEP_CALLER;
 	usp_map_put(&opinion->hopeless, key);
 	return USP_STEP_UNKNOWN;

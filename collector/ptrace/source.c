@@ -1,4 +1,5 @@
 // Sampling without perf events: starts the sampler, and times its ticks.
+#include "running.h"
 #include "wall.h"
 
 #include <sys/prctl.h>
@@ -15,13 +16,13 @@ static struct ptrace_source *sampler_of(struct usp_source *source)
 static uint64_t step(struct usp_source *source)
 {
 	struct ptrace_source *sampler = sampler_of(source);
-	usp_tracer_poll(&sampler->inspector.tracer, usp_sampler_visit_stop, sampler);
+	usp_tracer_poll(&sampler->inspector.tracer, usp_running_take_report, sampler);
 	uint64_t now_ns = usp_now_ns();
 	if (sampler->wall && now_ns >= sampler->ticker.next.time_ns) {
 		usp_sampler_tick_for_wall(sampler, now_ns);
 	} else if (!sampler->wall && now_ns >= sampler->next_tick_ns) {
 		usp_sampler_tick(sampler);
-		uint64_t tick_ns = tick_ns_of(sampler);
+		uint64_t tick_ns = USP_MAX(tick_ns_of(sampler), MIN_ROUND_GAP_NS);
 		sampler->next_tick_ns =
 			USP_MAX(sampler->next_tick_ns + tick_ns, now_ns + tick_ns / 2);
 	}
@@ -59,12 +60,13 @@ static void flush(struct usp_source *source)
 
 static void let_go(struct usp_source *source)
 {
-	usp_inspector_await(&sampler_of(source)->inspector, USP_STOP_PATIENCE_NS,
-			    usp_sampler_visit_stop, sampler_of(source));
+	usp_tracer_let_go(&sampler_of(source)->inspector.tracer, usp_running_take_report,
+			  sampler_of(source));
 }
 
 static void finish(struct usp_source *source)
 {
+	let_go(source);
 	usp_sampler_release_all(sampler_of(source));
 }
 
@@ -73,6 +75,9 @@ static void destroy(struct usp_source *source)
 	struct ptrace_source *sampler = sampler_of(source);
 	usp_sampler_release_all(sampler);
 	usp_inspector_deinit(&sampler->inspector);
+	usp_watchlist_deinit(&sampler->watchlist);
+	free(sampler->next_watched.items);
+	usp_map_deinit(&sampler->foreign_cpus);
 	usp_ids_deinit(&sampler->just_read);
 	usp_ids_deinit(&source->fds);
 	free(sampler);
@@ -84,13 +89,13 @@ static struct usp_error *start(struct ptrace_source *sampler)
 	struct usp_error *error = usp_source_inspector_init(sampler->context, &sampler->inspector);
 	if (error)
 		return error;
-	int code = usp_tracer_probe(options->pid);
+	int code = usp_stopper_probe(options->pid);
 	if (code)
 		return usp_error_os(code,
 				    "cannot trace process %d ('unspool doctor -p %d' tells why)",
 				    options->pid, options->pid);
-	sampler->inspector.reads_mappings = true;
-	*usp_vector_add(&sampler->source.fds) = sampler->inspector.tracer.signal_fd;
+	sampler->inspector.reads_mappings = sampler->inspector.has_other_errands = true;
+	*usp_vector_add(&sampler->source.fds) = sampler->inspector.tracer.report_fd;
 	sampler->awaits_exec = options->target == USP_TARGET_COMMAND;
 	if (sampler->awaits_exec) {
 		usp_proc_stat(options->pid, 0, &sampler->before_exec);
@@ -117,8 +122,9 @@ struct usp_error *usp_ptrace_source_create(const struct usp_source_context *cont
 		.let_go = let_go,
 		.finish = finish,
 		.destroy = destroy,
-
+		.pauses = &sampler->inspector.tracer.pauses,
 	};
+	usp_watchlist_init(&sampler->watchlist);
 	sampler->context = context;
 	sampler->wall = context->options->profile.wall;
 	sampler->period_ns = context->options->profile.period;

@@ -44,11 +44,10 @@ void usp_polled_waits_book(struct usp_polled_waits *waits, const struct usp_inte
 	// From the wake-up to the CPU, a thread still stands in its wait.
 	bool is_brief = interval->runnable_ns <= (int64_t)(interval->runs * BRIEF_NS);
 	int64_t delayed_ns = is_brief && !waits->was_blocked ? interval->runnable_ns : 0;
+	if (!is_brief && !waits->is_read)
+		delayed_ns = interval->runnable_ns;
 	waits->delayed_ns += delayed_ns;
-	waits->queued_ns = is_brief || waits->is_read ? 0 : interval->runnable_ns;
-	int64_t waiting_ns = off_ns - waits->queued_ns - delayed_ns;
-	usp_stratum_add_time(&account->strata[USP_STRATUM_RUNNABLE], waits->queued_ns,
-			     interval->end_ns);
+	int64_t waiting_ns = off_ns - delayed_ns;
 	usp_stratum_add_time(&account->strata[USP_STRATUM_WAITING], waiting_ns, interval->end_ns);
 	// While a tick is kept back, the look before it is all that there is to go by.
 	uint64_t due_ns = tick ? USP_MAX(tick->time_ns, interval->start_ns) : interval->end_ns;
@@ -107,34 +106,6 @@ void usp_polled_waits_flush(struct usp_polled_waits *waits)
 				now_ns);
 	waits->still_ns = 0;
 	usp_account_flush(&waits->account, now_ns);
-}
-
-bool usp_polled_waits_wants_stop(const struct usp_polled_waits *waits,
-				 const struct usp_stopped_thread *stopped)
-{
-	const struct usp_sample *wait = waits->account.wait;
-	return waits->queued_ns || (wait && stopped->in_system_call && !stopped->was_waiting &&
-				    stopped->regs.pc == wait->regs.pc);
-}
-
-void usp_polled_waits_take_stop(struct usp_polled_waits *waits, const struct usp_sample *sample,
-				uint64_t tick_ns)
-{
-	struct usp_account *account = &waits->account;
-	enum usp_activity activity =
-		waits->queued_ns ? USP_ACTIVITY_RUNNABLE : USP_ACTIVITY_WAITING;
-	struct usp_evidence evidence = { .key = usp_account_key(sample, activity) };
-	// A time in the queue that is longer than a tick is sure to be met. Without any, the thread
-	// had only just been woken, most often by the tick itself, in the timer slack of a sleep.
-	if (waits->queued_ns)
-		evidence.hit_ns = (double)USP_MAX(waits->queued_ns, (int64_t)tick_ns);
-	else
-		evidence.late_ns = (double)tick_ns;
-	usp_account_owe(account, sample, activity, 0, sample->time_ns);
-	struct usp_stratum *stratum =
-		&account->strata[waits->queued_ns ? USP_STRATUM_RUNNABLE : USP_STRATUM_WAITING];
-	usp_stratum_add_evidence(stratum, &evidence);
-	stratum->variance += evidence.hit_ns * evidence.hit_ns;
 }
 
 void usp_polled_waits_note_stop(struct usp_polled_waits *waits, int64_t span_ns)

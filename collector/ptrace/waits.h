@@ -14,8 +14,7 @@ struct usp_polled_waits {
 	uint64_t short_waits_ns; // When it was last seen to make short waits.
 	bool ended_soon; // The wait ended just after it was read.
 	int64_t still_ns; // How long it has not run, while its wait has not been read.
-	int64_t queued_ns; // How long the last booking found that it had queued for a CPU.
-	// Time that our own ticks and stops have taken from it, for its next running sample.
+	// Time that it has waited for a CPU or stood in a stop, for its next running sample.
 	int64_t delayed_ns;
 };
 
@@ -38,14 +37,6 @@ void usp_polled_waits_look_again(struct usp_polled_waits *waits, uint64_t runs,
 // Submits all that has been booked.
 void usp_polled_waits_flush(struct usp_polled_waits *waits);
 
-// The rest tell of the stops that the sampler asks of a runnable thread, every `tick_ns`. They
-// come after the booking up to the stop. The samples stay the caller's.
-
-// For a thread that first had to get a CPU: whether the stop's sample would tell of that time.
-bool usp_polled_waits_wants_stop(const struct usp_polled_waits *waits,
-				 const struct usp_stopped_thread *stopped);
-void usp_polled_waits_take_stop(struct usp_polled_waits *waits, const struct usp_sample *sample,
-				uint64_t tick_ns);
 // Tells of time in a stop, which the clocks show as a wait.
 void usp_polled_waits_note_stop(struct usp_polled_waits *waits, int64_t span_ns);
 // Takes a sample of CPU time, or NULL when no more will come.

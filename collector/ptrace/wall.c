@@ -85,9 +85,6 @@ static void look_again(struct ptrace_source *sampler)
 {
 	struct usp_ids *ids = &sampler->just_read;
 	const struct timespec pause = usp_timespec(SECOND_LOOK_NS);
-	// Sleeping may cost us the CPU for long, which a thread that stops must not wait for.
-	if (sampler->inspector.tracer.pending.count)
-		ids->count = 0;
 	// A sleep, because its timer ends the sleeps on this CPU that are in their slack, as the
 	// tick's did.
 	if (ids->count)
@@ -105,18 +102,13 @@ static void look_again(struct ptrace_source *sampler)
 void usp_sampler_tick_for_wall(struct ptrace_source *sampler, uint64_t now_ns)
 {
 	sampler->tick = usp_ticker_take(&sampler->ticker, now_ns);
-	sampler->only_looks = now_ns < sampler->next_tick_ns;
-	if (!sampler->only_looks) {
-		// A program that keeps step with the period would always be stopped in one place.
-		uint64_t tick_ns = tick_ns_of(sampler);
-		tick_ns = tick_ns / 2 + usp_ticker_draw(&sampler->ticker, tick_ns);
-		sampler->next_tick_ns = USP_MAX(sampler->next_tick_ns + tick_ns, now_ns);
-	}
-	if (sampler->only_looks && now_ns < sampler->next_round_ns) {
+	if (now_ns < sampler->next_round_ns) {
 		tick_for_waits(sampler);
 	} else {
 		usp_sampler_tick(sampler);
-		sampler->next_round_ns = now_ns + MAX_ROUND_GAP_NS;
+		sampler->next_round_ns =
+			now_ns +
+			USP_MIN(USP_MAX(tick_ns_of(sampler), MIN_ROUND_GAP_NS), MAX_ROUND_GAP_NS);
 	}
 	uint64_t end_ns = usp_now_ns();
 	look_again(sampler);

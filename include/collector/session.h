@@ -1,6 +1,8 @@
 // A live recording. It samples on threads of its own; one other thread drives it.
 #pragma once
 
+#include "collector/holds.h"
+#include "collector/pauses.h"
 #include "collector/settings.h"
 #include "collector/totals.h"
 #include "profile/profile.h"
@@ -14,6 +16,7 @@ enum usp_target_kind {
 };
 
 enum usp_hold_mode {
+	USP_HOLD_AUTO, // By preemption, and where that fails by stops that cannot be noticed.
 	USP_HOLD_PREEMPT,
 	USP_HOLD_PTRACE,
 	USP_HOLD_NONE,
@@ -21,6 +24,11 @@ enum usp_hold_mode {
 
 // In that order, then NULL.
 extern const char *const usp_hold_names[];
+
+static inline bool usp_hold_may_stop(enum usp_hold_mode hold)
+{
+	return hold == USP_HOLD_AUTO || hold == USP_HOLD_PTRACE;
+}
 
 enum { USP_COMMAND_RATE_HZ = 999, USP_ATTACH_RATE_HZ = 99, USP_MAX_RATE_HZ = 50000 };
 
@@ -50,6 +58,8 @@ struct usp_session_status {
 	size_t process_count; // Living ones.
 	uint64_t lost_records; // Of mappings, forks and exits.
 	bool by_ptrace; // perf events were refused.
+	struct usp_pauses pauses;
+	struct usp_hold_counts holds;
 	// CPU time of the process tree since the start; known only once the session has stopped.
 	uint64_t cpu_ns;
 };

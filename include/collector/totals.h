@@ -20,6 +20,7 @@ enum usp_doubt {
 	USP_DOUBT_INCONSISTENT,
 	USP_DOUBT_KERNEL_TICK, // The reader was not there for a tick that the kernel dropped.
 	USP_DOUBT_KERNEL_STACK,
+	USP_DOUBT_SPARED,
 	USP_DOUBT_COUNT,
 };
 

@@ -88,6 +88,9 @@ struct usp_runtime {
 	// was already running. It publishes its results with atomics.
 	void (*prepare)(void *state, const struct usp_space *space, struct usp_memory *memory);
 
+	// Its frames are in memory only while it calls C, so a thread that may be anywhere needs
+	// them.
+	bool needs_registers;
 	// Optional; see struct usp_step_hook. Called during the hold with live memory, and maybe
 	// again by a worker with only the copied stack, or with no hold behind the sample at all.
 	enum usp_step (*step)(void *state, const struct usp_walk *walk, struct usp_memory *memory,

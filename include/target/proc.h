@@ -43,7 +43,12 @@ struct usp_proc_stat {
 	uint64_t start_ticks; // With the pid, it identifies the process.
 	uint64_t stack_addr; // An exec moves it. 0 without leave to trace the process.
 	long thread_count;
+	bool was_only_forked; // It has not called exec since.
+	int nice, cpu; // The CPU on which it runs, waits to, or last ran.
 };
+
+// For the text of a stat file.
+bool usp_proc_parse_stat(char *text, struct usp_proc_stat *ret);
 
 // With a `tid` of 0, of the whole process.
 bool usp_proc_stat(pid_t pid, pid_t tid, struct usp_proc_stat *ret);
@@ -72,10 +77,14 @@ static inline bool usp_wait_saw_end(const siginfo_t *info)
 	return info->si_pid && info->si_code != CLD_TRAPPED && info->si_code != CLD_STOPPED;
 }
 
-// These append.
-// The lowest page in [low, high) that the process has touched, or `high`. It touches none itself.
+// The lowest page in [low, high) that the process has touched, `high` if there is none, or 0 if
+// that cannot be told. It touches none itself.
 uint64_t usp_proc_lowest_used(pid_t pid, pid_t tid, uint64_t low, uint64_t high);
+// The start of the mapping around `addr` if a guard lies just below, as with a thread's stack, or
+// 0.
+uint64_t usp_proc_guarded_start(pid_t pid, pid_t tid, uint64_t addr);
 
+// These append.
 void usp_proc_all(struct usp_ids *pids);
 void usp_proc_threads(pid_t pid, struct usp_ids *tids);
 // The process and all below it, except ourselves.

@@ -11,10 +11,19 @@
 
 enum { USP_SEARCH_WANTED_MAX = 4 };
 
+// Whether the thread can be in a system call that a stop would disturb. The later, the likelier.
+enum usp_risk {
+	USP_RISK_NONE,
+	USP_RISK_POINTER, // Only if a call through a pointer leads straight to one.
+	USP_RISK_UNKNOWN, // A branch cannot be followed, or leads to another stack.
+	USP_RISK_CALL, // A branch ends in one. That may also be the remains of the last.
+};
+
 struct usp_search {
 	// The last frame of an earlier walk of this stack, at which a branch must end. With a
 	// `root_sp` of 0, any root will do.
 	uint64_t root_pc, root_sp;
+	bool judges_stop; // Whether `risk` is wanted.
 
 	// The results. Frames from this index outwards are proved. Those before it are only the
 	// likeliest, and so is the whole walk if this is its count.
@@ -22,6 +31,8 @@ struct usp_search {
 	uint64_t lowest_sp; // Of any branch, or 0.
 	bool shows_system_call; // A branch ends in a function with a system call.
 	bool is_settled; // And there is no other.
+	enum usp_risk risk;
+	bool is_unfinished; // Another search would know more, once the wanted rules are found.
 	// Return addresses whose rules could not be found during the hold. See usp_unwind_learn.
 	uint64_t wanted[USP_SEARCH_WANTED_MAX];
 };

@@ -204,6 +204,7 @@ const struct usp_runtime usp_runtime_beam = {
 	.attach = attach,
 	.detach = detach,
 	.prepare = prepare,
+	.needs_registers = true,
 	.step = usp_beam_step,
 	.capture = usp_beam_capture,
 	.decode = usp_beam_decode,

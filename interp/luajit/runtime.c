@@ -72,6 +72,7 @@ const struct usp_runtime usp_runtime_luajit = {
 	.describe = describe,
 	.attach = attach,
 	.detach = detach,
+	.needs_registers = true,
 	.step = step,
 	.capture = capture,
 	.decode = decode,

@@ -1,0 +1,326 @@
+#include "looks.h"
+
+#include "../perf/hold.h"
+#include "base/clock.h"
+#include "base/hash.h"
+#include "target/system_calls.h"
+#include "task_files.h"
+
+#include <sched.h>
+#include <sys/syscall.h>
+
+#define IDLE_NS (500 * USP_MS)
+#define MAX_GAP_NS (100 * USP_MS)
+// A thread that left the CPU longer before we got it was not the one that we took it from.
+#define JUST_NOW_NS (20 * USP_US)
+#define STOP_PATIENCE_NS (500 * USP_MS)
+#define FAILURE_WEIGHT (1.0F / 32)
+#define FAILURES_TO_LEAVE 0.25F
+
+enum {
+	// The target runs for at least this many times as long as the looks take.
+	GAP_PER_COST = 6,
+	COSTS_TO_AVERAGE = 16,
+	OPEN_TASKS = 16,
+	MAX_SEARCHED_STACK = 4 << 20,
+	MAX_KNOWN_THREADS = 1024,
+};
+
+// What the last look at a thread saw.
+struct known {
+	uint64_t naps, preemptions;
+	uint64_t faults, stack_top, floor;
+};
+
+struct looks {
+	struct usp_errand errand;
+	struct usp_watchlist *list;
+	enum usp_hold_mode hold;
+	uint64_t period_ns, cost_ns, random;
+	pid_t own_tid;
+	bool is_remote; // It runs on other CPUs, and can only stop threads.
+	float failures; // The share of the recent looks.
+	struct usp_promptness promptness;
+	struct usp_task_files files, own_files;
+	struct usp_watched_threads threads;
+	struct usp_map known;
+};
+
+// The thread that a look has found.
+struct sight {
+	const struct usp_watched *thread;
+	struct known *known;
+	struct usp_proc_stat stat;
+	uint64_t runs, naps, preemptions, code_kib;
+};
+
+// When the scheduler last began or ended a stretch of the thread's running, or 0 if it won't say.
+static uint64_t last_switch_ns(struct usp_task_files *files, pid_t pid, pid_t tid)
+{
+	char text[USP_TASK_TEXT_SIZE], *next;
+	if (!usp_task_files_read(files, pid, tid, USP_TASK_SCHED, text) ||
+	    !(next = strstr(text, "\nse.exec_start ")) || !(next = strchr(next, ':')))
+		return 0;
+	const uint64_t whole_ms = strtoull(next + 1, &next, 10);
+	return *next == '.' ? whole_ms * USP_MS + strtoull(next + 1, NULL, 10) : 0;
+}
+
+static void forget_threads(struct looks *looks)
+{
+	usp_map_each (entry, &looks->known)
+		free(entry->pointer);
+	usp_map_deinit(&looks->known);
+}
+
+static struct known *known_of(struct looks *looks, pid_t tid)
+{
+	if (looks->known.count == MAX_KNOWN_THREADS)
+		forget_threads(looks);
+	struct usp_map_entry *entry = usp_map_put(&looks->known, tid);
+	if (!entry->pointer)
+		entry->pointer = usp_zalloc(1, sizeof(struct known));
+	return entry->pointer;
+}
+
+static uint64_t count_runs(struct looks *looks, const struct usp_watched *thread)
+{
+	struct usp_proc_times times;
+	return usp_task_files_times(&looks->files, thread->pid, thread->tid, &times) ? times.runs
+										     : 0;
+}
+
+static bool is_here(struct looks *looks, struct sight *sight)
+{
+	return usp_task_files_stat(&looks->files, sight->thread->pid, sight->thread->tid,
+				   &sight->stat) &&
+	       sight->stat.cpu == looks->errand.id && !usp_proc_is_dead(&sight->stat);
+}
+
+// A thread that has been woken is runnable too, but it has used no CPU time where it stands.
+static bool was_running(struct looks *looks, uint64_t arrival_ns, struct sight *sight)
+{
+	const struct usp_watched *thread = sight->thread;
+	char status[USP_TASK_TEXT_SIZE];
+	if (!is_here(looks, sight) ||
+	    (arrival_ns &&
+	     last_switch_ns(&looks->files, thread->pid, thread->tid) + JUST_NOW_NS < arrival_ns))
+		return false;
+	// It may have gone to another CPU before its runs were counted.
+	sight->runs = count_runs(looks, thread);
+	if (!usp_task_files_read(&looks->files, thread->pid, thread->tid, USP_TASK_STATUS,
+				 status) ||
+	    !is_here(looks, sight))
+		return false;
+	usp_task_text_number(status, "\nvoluntary_ctxt_switches:", 10, &sight->naps);
+	usp_task_text_number(status, "\nnonvoluntary_ctxt_switches:", 10, &sight->preemptions);
+	sight->code_kib = usp_watched_code_kib(status);
+	sight->known = known_of(looks, thread->tid);
+	return arrival_ns ||
+	       (sight->stat.state == 'R' &&
+		(looks->is_remote || sight->preemptions != sight->known->preemptions));
+}
+
+static bool find_thread(struct looks *looks, struct sight *ret)
+{
+	const uint64_t arrival_ns =
+		looks->is_remote ? 0 : last_switch_ns(&looks->own_files, getpid(), looks->own_tid);
+	const size_t count = looks->threads.count, first = count ? looks->random % count : 0;
+	// Those that were here before are the likeliest.
+	for (size_t i = 0; i < 2 * count; i++) {
+		ret->thread = &looks->threads.items[(first + i) % count];
+		if ((ret->thread->cpu == looks->errand.id) == (i < count) &&
+		    was_running(looks, arrival_ns, ret))
+			return true;
+	}
+	return false;
+}
+
+// A read below the pages in use could make the kernel grow the stack.
+static struct usp_stack_bounds stack_in_use(const struct sight *sight)
+{
+	const struct usp_watched *thread = sight->thread;
+	struct known *known = sight->known;
+	if (!thread->stack.high)
+		return thread->stack;
+	if (known->stack_top != thread->stack.high || !known->floor) {
+		known->stack_top = known->floor = thread->stack.high;
+		known->faults = UINT64_MAX;
+	}
+	if (known->faults != sight->stat.faults)
+		known->floor = usp_proc_lowest_used(thread->pid, thread->tid, thread->stack.low,
+						    known->floor - known->floor % getpagesize());
+	known->faults = sight->stat.faults;
+	if (known->stack_top - known->floor > MAX_SEARCHED_STACK)
+		return (struct usp_stack_bounds){ 0, 0 };
+	return (struct usp_stack_bounds){ known->floor, known->stack_top };
+}
+
+static bool may_stop(const struct looks *looks, const struct sight *sight, enum usp_risk risk)
+{
+	if (looks->hold == USP_HOLD_PTRACE)
+		return risk != USP_RISK_CALL || !sight->thread->calls_are_live;
+	return looks->hold == USP_HOLD_AUTO && sight->code_kib == sight->thread->code_kib &&
+	       risk <= (looks->list->pointers_lead_to_calls ? USP_RISK_NONE : USP_RISK_POINTER);
+}
+
+enum outcome { STOPPED, NOT_STOPPED, STILL_SEIZED };
+
+static enum outcome stop(struct looks *looks, const struct sight *sight, struct usp_report *report)
+{
+	struct usp_errand *errand = &looks->errand;
+	const struct usp_watched *thread = sight->thread;
+	if (!looks->is_remote && count_runs(looks, thread) != sight->runs)
+		return NOT_STOPPED;
+	if ((report->refusal = usp_stopper_seize(&errand->stopper, thread->pid, thread->tid)))
+		return NOT_STOPPED;
+	// The last look comes a microsecond before the stop, which is too little for the thread to
+	// get a CPU and begin a call.
+	if (!looks->is_remote && count_runs(looks, thread) != sight->runs)
+		return STILL_SEIZED;
+	usp_stopper_interrupt(&errand->stopper);
+	if (usp_errand_await(errand, STOP_PATIENCE_NS, &report->thread) != USP_STOP_MADE)
+		return errand->stopper.tid ? STILL_SEIZED : NOT_STOPPED;
+	const bool had_cpu = looks->is_remote && count_runs(looks, thread) == sight->runs;
+	usp_errand_capture(errand, report, report->thread.signal);
+	sight->known->naps++;
+	const struct usp_stopped_thread *stopped = &report->thread;
+	if (stopped->in_system_call &&
+	    usp_call_effect_of(stopped->call_number) != USP_CALL_UNHARMED)
+		looks->list->pointers_lead_to_calls = true;
+	// Seen from afar, a sleeper that waits for a CPU stops as it leaves its sleep.
+	if (looks->is_remote && (stopped->was_waiting || (stopped->in_system_call && !had_cpu))) {
+		usp_sample_destroy(report->sample);
+		report->sample = NULL;
+	} else if (report->sample) {
+		report->sample->in_kernel = stopped->in_system_call;
+	}
+	return errand->stopper.tid ? STILL_SEIZED : STOPPED;
+}
+
+// Fills the report. Returns false if the errand must end, to let the thread go.
+static bool sample(struct looks *looks, const struct sight *sight, bool is_held,
+		   struct usp_report *report)
+{
+	struct usp_capturer *capturer = looks->errand.kit->capturer;
+	struct usp_sample draft = { .time_ns = usp_now_ns(),
+				    .pid = sight->thread->pid,
+				    .tid = sight->thread->tid,
+				    .was_searched = true };
+	enum outcome outcome = NOT_STOPPED;
+	is_held &= sight->stat.stack_addr == sight->thread->exec_stack_addr;
+	if (is_held && !looks->is_remote)
+		usp_capture_search(capturer, &draft, stack_in_use(sight));
+	if (is_held && may_stop(looks, sight, draft.search.risk))
+		outcome = stop(looks, sight, report);
+	if (report->pause_ns)
+		return outcome == STOPPED;
+	if (is_held && !looks->is_remote && outcome == NOT_STOPPED) {
+		usp_capture_searched(capturer, &draft);
+		draft.held = count_runs(looks, sight->thread) == sight->runs;
+	}
+	if (!draft.held)
+		draft.walk.count = 0;
+	report->sample = usp_sample_create(&draft);
+	return outcome != STILL_SEIZED;
+}
+
+// Where the scheduler lets no look be on time, --hold=ptrace does better from another CPU.
+static void leave_cpu(struct looks *looks)
+{
+	cpu_set_t others;
+	if (sched_getaffinity(getpid(), sizeof(others), &others) != 0)
+		return;
+	CPU_CLR(looks->errand.id, &others);
+	looks->is_remote = sched_setaffinity(0, sizeof(others), &others) == 0;
+}
+
+// Returns whether to go on.
+static bool look(struct looks *looks, const struct sight *sight, uint64_t gap_ns, uint64_t late_ns)
+{
+	const bool is_prompt =
+		looks->is_remote || usp_promptness_judge(&looks->promptness, late_ns);
+	// It has blocked since the look was due. A prompt one has only just missed it.
+	if (sight->stat.state != 'R' && is_prompt)
+		return true;
+	// A late look comes when the scheduler likes, which in a thread that naps is not just
+	// anywhere.
+	const bool is_fair =
+		sight->stat.state == 'R' && (is_prompt || sight->naps == sight->known->naps);
+	sight->known->naps = sight->naps;
+	sight->known->preemptions = sight->preemptions;
+	struct usp_report report = { 0 };
+	// A sandbox that counts no preemptions may have no CPUs to hold a thread by.
+	const bool goes_on =
+		sample(looks, sight, is_fair && (sight->preemptions || looks->is_remote), &report);
+	if (report.sample)
+		report.sample->weight = gap_ns + late_ns;
+	const bool failed = report.sample && !report.sample->held;
+	looks->failures += FAILURE_WEIGHT * ((float)failed - looks->failures);
+	if (looks->hold == USP_HOLD_PTRACE && looks->failures > FAILURES_TO_LEAVE)
+		leave_cpu(looks);
+	usp_errand_report(&looks->errand, report, false);
+	return goes_on;
+}
+
+static bool has_guests(const struct looks *looks)
+{
+	usp_vector_each (thread, &looks->threads)
+		if (thread->cpu == looks->errand.id)
+			return true;
+	return false;
+}
+
+static void look_on(struct looks *looks)
+{
+	for (uint64_t end_ns = usp_now_ns(), busy_ns = end_ns; end_ns < busy_ns + IDLE_NS;) {
+		const uint64_t gap_ns = USP_MAX(looks->period_ns,
+						USP_MIN(GAP_PER_COST * looks->cost_ns, MAX_GAP_NS));
+		// A program that keeps step with the period would always be seen in one place.
+		looks->random = usp_hash_u64(looks->random + end_ns);
+		const uint64_t due_ns = end_ns + gap_ns / 2 + looks->random % gap_ns;
+		usp_errand_sleep(&looks->errand, due_ns);
+		const uint64_t start_ns = usp_now_ns();
+		if (looks->errand.is_cancelled)
+			return;
+		struct sight sight;
+		usp_watchlist_copy(looks->list, &looks->threads);
+		if (find_thread(looks, &sight) && !look(looks, &sight, gap_ns, start_ns - due_ns))
+			return;
+		end_ns = usp_now_ns();
+		// One look that had to wait for a rule or a CPU says little of the next.
+		looks->cost_ns += USP_MIN(end_ns - start_ns, gap_ns) / COSTS_TO_AVERAGE -
+				  looks->cost_ns / COSTS_TO_AVERAGE;
+		if (has_guests(looks))
+			busy_ns = end_ns;
+	}
+}
+
+static void run(struct usp_errand *errand, struct usp_report *last)
+{
+	struct looks *looks = USP_CONTAINER_OF(errand, struct looks, errand);
+	looks->own_tid = (pid_t)syscall(SYS_gettid);
+	looks->is_remote = usp_hold_take_cpu(errand->id, false) == USP_GRIP_NONE;
+	if (looks->is_remote && looks->hold != USP_HOLD_PTRACE) {
+		last->refusal = true;
+		return;
+	}
+	usp_promptness_init(&looks->promptness, 0);
+	usp_task_files_init(&looks->files, OPEN_TASKS);
+	usp_task_files_init(&looks->own_files, 1);
+	look_on(looks);
+	usp_task_files_deinit(&looks->files);
+	usp_task_files_deinit(&looks->own_files);
+	forget_threads(looks);
+	free(looks->threads.items);
+}
+
+bool usp_looks_start(struct usp_tracer *tracer, struct usp_watchlist *list, int cpu,
+		     enum usp_hold_mode hold, uint64_t period_ns)
+{
+	struct looks *looks = usp_zalloc(1, sizeof(*looks));
+	looks->errand = (struct usp_errand){ .run = run, .kind = USP_ERRAND_LOOKS, .id = cpu };
+	looks->list = list;
+	looks->hold = hold;
+	looks->period_ns = period_ns;
+	return usp_tracer_start(tracer, &looks->errand);
+}
