@@ -196,8 +196,7 @@ static void settle_stratum(struct usp_account *account, size_t index, uint64_t n
 	struct usp_stratum *stratum = &account->strata[index];
 	struct settlement settlement = {
 		.account = account,
-		.activity = index == USP_STRATUM_RUNNABLE ? USP_ACTIVITY_RUNNABLE
-							  : USP_ACTIVITY_WAITING,
+		.activity = USP_ACTIVITY_WAITING,
 		.time_ns = stratum->since_ns ? stratum->since_ns : now_ns,
 		.end_ns = now_ns,
 	};

@@ -121,7 +121,7 @@ static void finish_walk(struct usp_resolver *resolver, const struct usp_sample *
 
 static enum usp_stop why_no_frames(const struct usp_sample *sample)
 {
-	return sample->in_kernel ? USP_STOP_IN_KERNEL : USP_STOP_SPARED;
+	return sample->in_kernel ? USP_STOP_IN_KERNEL : USP_STOP_NO_REGISTERS;
 }
 
 // A tick in the kernel has no frames but those that its hold found.
@@ -210,7 +210,7 @@ static enum usp_doubt why_uncaptured(const struct usp_sample *sample,
 	if (!sample->held)
 		return why_unheld(sample);
 	if (sample->was_searched)
-		return sample->in_kernel ? USP_DOUBT_KERNEL_STACK : USP_DOUBT_SPARED;
+		return sample->in_kernel ? USP_DOUBT_KERNEL_STACK : USP_DOUBT_NO_REGISTERS;
 	return !capture || sample->walk.stop == USP_STOP_DEFERRED ? USP_DOUBT_NOT_READY
 								  : USP_DOUBT_INCONSISTENT;
 }

@@ -16,7 +16,6 @@
 enum {
 	// Those below this are by length, and each spans a factor of two.
 	USP_STRATUM_WAITING = 11, // Waits of unknown length.
-	USP_STRATUM_RUNNABLE,
 	USP_STRATUM_COUNT,
 };
 

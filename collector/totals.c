@@ -11,7 +11,7 @@ const char *usp_doubt_text(enum usp_doubt doubt)
 		[USP_DOUBT_INCONSISTENT] = "the runtime's frames were half built or unreadable",
 		[USP_DOUBT_KERNEL_TICK] = "a tick in the kernel came unforeseen",
 		[USP_DOUBT_KERNEL_STACK] = "the stack of a tick in the kernel was not found",
-		[USP_DOUBT_SPARED] = "the runtime's frames cannot be told without a stop",
+		[USP_DOUBT_NO_REGISTERS] = "the runtime's frames cannot be told without a stop",
 	};
 	return texts[doubt];
 }
@@ -24,6 +24,7 @@ const char *usp_gap_text(enum usp_gap gap)
 		[USP_GAP_LOST] = "samples were lost",
 		[USP_GAP_SWITCHES] = "context switches, during which no timer runs",
 		[USP_GAP_ENDED] = "the start and end of processes",
+		[USP_GAP_STOPS] = "the kernel's work for unspool's stops",
 	};
 	return texts[gap];
 }

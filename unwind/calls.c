@@ -1,7 +1,7 @@
 #include "calls.h"
 
+#include "fragile.h"
 #include "tables.h"
-#include "target/system_calls.h"
 
 enum {
 	// Then they are forgotten.
@@ -174,53 +174,20 @@ static bool ends_block(enum usp_flow flow)
 	       flow != USP_FLOW_CALL && flow != USP_FLOW_BRANCH;
 }
 
-// What the instruction leaves in the register that names a system call on x86_64, or -1.
-static long next_call_number(const struct usp_call_reader *reader,
-			     const struct usp_instruction *instruction, uint64_t addr, long number)
-{
-	enum { MOVE_TO_EAX = 0xb8 };
-	uint32_t written = instruction->clobbered, constant;
-	uint8_t opcode;
-	for (size_t i = 0; i < instruction->effect_count; i++)
-		if (instruction->effects[i].kind != USP_EFFECT_STORE)
-			written |= UINT32_C(1) << instruction->effects[i].reg;
-	if (instruction->flow == USP_FLOW_CALL || ends_block(instruction->flow))
-		return -1;
-	if (!(written >> USP_X86_RAX & 1))
-		return number;
-	return usp_memory_read(reader->request->memory, addr, &opcode, 1) &&
-			       opcode == MOVE_TO_EAX &&
-			       usp_memory_u32(reader->request->memory, addr + 1, &constant)
-		       ? (long)constant
-		       : -1;
-}
-
-// The libraries of coroutines take the new sp from a context, or from an argument.
-static bool switches_stack(const struct usp_instruction *instruction)
-{
-	const struct usp_effect *effect = instruction->effects;
-	if (!instruction->effect_count || effect->reg != USP_X86_RSP)
-		return false;
-	if (effect->kind == USP_EFFECT_LOAD)
-		return effect->base != USP_X86_RSP && effect->base != USP_X86_RBP;
-	return effect->kind == USP_EFFECT_MOVE &&
-	       (effect->base == USP_X86_RDI || effect->base == USP_X86_R8);
-}
-
 // Without an FDE, a function ends where no branch leads further.
 static void sweep(struct usp_call_reader *reader, const struct usp_mapping *mapping, bool is_listed,
 		  struct usp_body *body)
 {
 	uint64_t addr = body->start, furthest = is_listed ? body->end : 0;
-	long number = -1;
+	struct usp_constants constants = { 0 };
 	while (addr < body->end) {
 		struct usp_instruction instruction = decode(reader, addr);
 		enum usp_flow flow = instruction.flow;
-		body->is_fragile |=
-			flow == USP_FLOW_SYSCALL && usp_call_effect_of(number) != USP_CALL_UNHARMED;
 		if (reader->request->arch == &usp_arch_x86_64) {
-			number = next_call_number(reader, &instruction, addr, number);
-			body->switches_stack |= switches_stack(&instruction);
+			body->is_fragile |= usp_x86_is_fragile_call(&instruction, &constants);
+			body->switches_stack |= usp_x86_switches_stack(&instruction);
+			usp_x86_follow_constants(&constants, &instruction, reader->request->memory,
+						 addr);
 		}
 		bool is_inside = instruction.target - body->start < body->end - body->start;
 		if (flow == USP_FLOW_BRANCH && is_inside)

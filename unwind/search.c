@@ -356,14 +356,15 @@ static struct usp_search_node *back_off(struct searcher *searcher, struct usp_se
 					struct usp_call_reach *reach)
 {
 	struct usp_search_node *end = leaf, *callee = leaf, *caller;
-	for (; (caller = node_at(searcher, callee->parent)) && caller->depth > START_DEPTH;
+	for (; (caller = node_at(searcher, callee->parent)) && caller->depth >= START_DEPTH;
 	     callee = caller) {
 		bool is_near = leaf->depth - caller->depth <= STALE_DEPTH_MAX;
 		if (!caller->slot_addr || (!is_near && !callee->is_loose))
 			continue;
 		struct usp_call_reach outer = usp_call_follow(&searcher->calls, caller->call, 0);
-		if (outer.system_callers || (outer.is_open && callee == leaf && !is_exact(*reach) &&
-					     (reach->system_callers || reach->is_open))) {
+		if (outer.system_callers ||
+		    (outer.is_open && callee == leaf && caller->depth > START_DEPTH &&
+		     !is_exact(*reach) && (reach->system_callers || reach->is_open))) {
 			end = caller;
 			*reach = outer;
 		}

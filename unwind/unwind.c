@@ -32,7 +32,7 @@ const char *usp_stop_text(enum usp_stop stop)
 		[USP_STOP_NO_RULE] = "no unwind information",
 		[USP_STOP_BAD_FRAME] = "implausible frame",
 		[USP_STOP_DEFERRED] = "unwind rule not ready",
-		[USP_STOP_SPARED] = "not stopped, since that might disturb a system call",
+		[USP_STOP_NO_REGISTERS] = "no stop was sure to leave its system calls alone",
 		[USP_STOP_IN_KERNEL] = "in the kernel, with no frame that can be proved",
 	};
 	return texts[stop];

@@ -60,7 +60,7 @@ static void take_timed_stop(struct perf_source *perf, struct usp_happening happe
 {
 	usp_tracker_attribute(perf->context->tracker, happening.sample);
 	happening.kind = USP_HAPPENED_SAMPLE;
-	if (perf->wall)
+	if (perf->wall && !happening.sample->in_kernel)
 		usp_waits_take(&perf->waits, &happening);
 	usp_stand_ins_take_stop(&perf->stand_ins, happening.sample);
 }
@@ -120,6 +120,7 @@ static void queue_timed_stop(struct perf_source *perf, struct usp_report *report
 		happening.time_ns = report->sample->time_ns;
 		happening.pid = report->sample->pid;
 		happening.sample = report->sample;
+		happening.sample->weight = report->overhead_ns;
 		report->sample = NULL;
 	} else if (report->is_last) {
 		happening.kind = USP_HAPPENED_LAST_STOP;

@@ -1,6 +1,7 @@
 // Chooses how each thread is held. While its holds fail, timed stops stand in for all of its
 // samples in user code. To replace only the failures would favour the code in which holds succeed.
-// It belongs to the tracker's thread.
+// They also stand in for its ticks in the kernel that were not held. It belongs to the tracker's
+// thread.
 #pragma once
 
 #include "../source.h"
@@ -25,6 +26,7 @@ void usp_stand_ins_deinit(struct usp_stand_ins *stand_ins);
 bool usp_stand_ins_replace(const struct usp_stand_ins *stand_ins, const struct usp_sample *sample);
 // These take over samples that have their plan, in time order.
 void usp_stand_ins_take(struct usp_stand_ins *stand_ins, struct usp_sample *sample);
+// Its weight is the CPU time that the stop itself has cost.
 void usp_stand_ins_take_stop(struct usp_stand_ins *stand_ins, struct usp_sample *stop);
 // Tells of the end of a thread's timed stops.
 void usp_stand_ins_take_end(struct usp_stand_ins *stand_ins, pid_t tid,

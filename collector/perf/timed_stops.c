@@ -3,6 +3,8 @@
 #include "../ptrace/task_files.h"
 #include "base/clock.h"
 #include "base/hash.h"
+#include "consent.h"
+#include "edges.h"
 #include "events.h"
 #include "target/system_calls.h"
 
@@ -15,13 +17,16 @@
 #define MIN_GAP_NS (2 * USP_MS)
 #define MAX_GAP_NS (100 * USP_MS)
 #define MIN_DELAY_NS (100 * USP_US)
+#define MAX_LOOK_GAP_NS USP_MS
 #define IDLE_NS (100 * USP_MS)
 #define NEVER_NS (UINT64_C(1) << 60)
 
 enum {
 	// The thread runs for at least this many times as long as it stands.
 	GAP_PER_PAUSE = 5,
-	PAUSES_TO_AVERAGE = 8,
+	// And as the kernel works for the stop.
+	GAP_PER_OVERHEAD = 32,
+	STOPS_TO_AVERAGE = 16,
 	LEAD_DECAY_DIVISOR = 32,
 };
 
@@ -36,10 +41,11 @@ struct timed_stops {
 	uint64_t due_ns;
 	// The errand wakes this long before a tick. That grows whenever it has come too late.
 	uint64_t lead_ns;
-	uint64_t pause_ns; // The recent mean.
+	uint64_t pause_ns, overhead_ns; // The recent means.
 	uint64_t lag_ns; // The least that it has taken from a tick to its stop, or 0.
 	uint64_t seen_ns, seen_at_ns; // The last count, and the clock when it was first read.
 	uint64_t random;
+	struct usp_edges edges;
 };
 
 static uint64_t draw(struct timed_stops *stops, uint64_t bound)
@@ -51,7 +57,7 @@ static uint64_t draw(struct timed_stops *stops, uint64_t bound)
 static uint64_t gap(const struct timed_stops *stops)
 {
 	return USP_MAX(USP_MAX(stops->period_ns, MIN_GAP_NS),
-		       USP_MIN(GAP_PER_PAUSE * stops->pause_ns, MAX_GAP_NS));
+		       USP_MIN(USP_MAX(GAP_PER_PAUSE * stops->pause_ns, GAP_PER_OVERHEAD * stops->overhead_ns), MAX_GAP_NS));
 }
 
 static uint64_t read_count(struct timed_stops *stops)
@@ -75,68 +81,32 @@ static void set_delay(const struct timed_stops *stops, uint64_t delay_ns)
 	ioctl(stops->timer_fd, PERF_EVENT_IOC_PERIOD, &delay_ns);
 }
 
-struct dispositions {
-	uint64_t blocked, ignored, caught; // Masks, in which signal 1 is bit 0.
-};
-
-static bool has(uint64_t mask, int signal)
-{
-	return mask >> (signal - 1) & 1;
-}
-
-static bool read_dispositions(struct timed_stops *stops, struct dispositions *ret)
+static bool read_wait(struct timed_stops *stops, struct usp_blocked_call *ret)
 {
 	char text[USP_TASK_TEXT_SIZE];
-	return usp_task_files_read(&stops->files, stops->pid, stops->errand.id, USP_TASK_STATUS,
-				   text) &&
-	       usp_task_text_number(text, "\nSigBlk:", 16, &ret->blocked) &&
-	       usp_task_text_number(text, "\nSigIgn:", 16, &ret->ignored) &&
-	       usp_task_text_number(text, "\nSigCgt:", 16, &ret->caught);
-}
-
-// The kernel drops an ignored signal as it is sent, unless the thread is traced. Then it interrupts
-// whatever call it meets, and SIGCHLD is the one that programs get all the time.
-static bool may_get_ignored_signal(struct timed_stops *stops, const struct dispositions *signals)
-{
-	char text[USP_TASK_TEXT_SIZE];
-	if (has(signals->blocked | signals->ignored | signals->caught, SIGCHLD))
-		return false;
-	if (usp_task_files_read(&stops->files, stops->pid, stops->errand.id, USP_TASK_CHILDREN,
-				text))
-		return text[0];
-	// A kernel may lack that file.
-	USP_CLEANUP(usp_ids_deinit) struct usp_ids pids = { 0 };
-	usp_proc_tree(stops->pid, &pids);
-	return pids.count > 1;
-}
-
-// A signal that comes now would end that call with a short count, which cannot be undone.
-static bool waits_to_write(struct timed_stops *stops)
-{
-	char text[USP_TASK_TEXT_SIZE];
-	struct usp_blocked_call call;
 	return usp_task_files_read(&stops->files, stops->pid, stops->errand.id, USP_TASK_SYSCALL,
 				   text) &&
-	       usp_blocked_call_parse(text, &call) &&
-	       usp_call_effect_of(call.number) == USP_CALL_WRITES;
+	       usp_blocked_call_parse(text, ret);
+}
+
+// An ignored signal that came now would end that call with a short count, which cannot be undone.
+static bool waits_to_write(struct timed_stops *stops)
+{
+	struct usp_blocked_call call;
+	return read_wait(stops, &call) && usp_call_effect_of(call.number) == USP_CALL_WRITES;
 }
 
 // Returns whether the thread may be traced now. It may have changed its ways since the last stop.
 static bool choose_signal(struct timed_stops *stops, struct usp_report *last)
 {
-	struct dispositions signals;
-	if (!read_dispositions(stops, &signals))
+	enum usp_stop_refusal refusal;
+	const int signal =
+		usp_consent_signal(&stops->files, stops->pid, stops->errand.id, &refusal);
+	last->refusal = refusal;
+	if (!signal || (signal != stops->signal && fcntl(stops->timer_fd, F_SETSIG, signal) != 0))
 		return false;
-	const uint64_t taken = signals.blocked | signals.caught;
-	const int signal = !has(taken, SIGURG) ? SIGURG : !has(taken, SIGWINCH) ? SIGWINCH : 0;
-	if (!signal)
-		last->refusal = USP_REFUSAL_NO_SIGNAL;
-	else if (may_get_ignored_signal(stops, &signals))
-		last->refusal = USP_REFUSAL_CHILDREN;
-	else if (signal != stops->signal && fcntl(stops->timer_fd, F_SETSIG, signal) != 0)
-		last->refusal = USP_REFUSAL_PTRACE;
 	stops->signal = signal;
-	return !last->refusal;
+	return true;
 }
 
 static bool open_timer(struct timed_stops *stops, struct usp_report *last)
@@ -179,14 +149,36 @@ static bool approach_tick(struct timed_stops *stops)
 	return false;
 }
 
+static void look_for_wait(struct timed_stops *stops, uint64_t count_ns)
+{
+	struct usp_blocked_call call;
+	if (!usp_edges_want_wait(&stops->edges, count_ns) || !read_wait(stops, &call) ||
+	    call.number < 0)
+		return;
+	struct usp_sample *wait =
+		usp_errand_capture_wait(&stops->errand, stops->pid, stops->errand.id, &call);
+	if (wait && read_count(stops) == count_ns)
+		usp_edges_take_wait(&stops->edges, wait);
+	else
+		usp_sample_destroy(wait);
+}
+
 static bool await_stop(struct timed_stops *stops, struct usp_stopped_thread *thread,
 		       struct usp_report *last)
 {
-	for (;;) {
+	for (uint64_t start_ns = usp_now_ns(), checked_ns = start_ns;;) {
+		const uint64_t look_ns = usp_edges_next_look(&stops->edges, stops->seen_ns);
+		if (look_ns)
+			usp_stopper_nudge(
+				&stops->errand.stopper,
+				look_ns + USP_MIN((usp_now_ns() - start_ns) / 4, MAX_LOOK_GAP_NS));
 		enum usp_stop_state state = usp_stopper_await(&stops->errand.stopper, thread);
 		if (state != USP_STOP_AWAITED)
 			return state == USP_STOP_MADE;
-		read_count(stops);
+		look_for_wait(stops, read_count(stops));
+		if (usp_now_ns() < checked_ns + MAX_LOOK_GAP_NS)
+			continue;
+		checked_ns = usp_now_ns();
 		if (!goes_on(stops) || waits_to_write(stops) || !choose_signal(stops, last))
 			return false;
 	}
@@ -200,22 +192,30 @@ static bool is_our_signal(const struct timed_stops *stops, const struct usp_stop
 	       info.si_code == POLL_IN && info.si_fd == stops->timer_fd;
 }
 
-static bool is_ignored(struct timed_stops *stops, int signal)
+// The timer repeats, and a later tick would favour the code that follows a system call. So a stop
+// that is not of the first tick only says that the first fell in the kernel.
+static void take_tick(struct timed_stops *stops, struct usp_report *report, uint64_t ran_ns,
+		      uint64_t delay_ns)
 {
-	struct dispositions signals;
-	return signal && read_dispositions(stops, &signals) && !has(signals.caught, signal) &&
-	       (has(signals.ignored, signal) || signal == SIGCHLD || signal == SIGURG ||
-		signal == SIGWINCH) &&
-	       // A thread sends that to itself, as a call fails anyway.
-	       signal != SIGPIPE;
-}
-
-// The timer repeats, and a later tick would favour the code that follows a system call.
-static bool was_first_tick(struct timed_stops *stops, uint64_t ran_ns, uint64_t delay_ns)
-{
-	const uint64_t lag_ns = ran_ns - USP_MIN(ran_ns - 1, delay_ns);
-	stops->lag_ns = stops->lag_ns ? USP_MIN(stops->lag_ns, lag_ns) : USP_MIN(lag_ns, delay_ns);
-	return lag_ns < delay_ns;
+	struct usp_errand *errand = &stops->errand;
+	const uint64_t late_ns = ran_ns - USP_MIN(ran_ns - 1, delay_ns), now_ns = usp_now_ns();
+	const bool is_first = late_ns < delay_ns;
+	stops->lag_ns = USP_MIN(stops->lag_ns ? stops->lag_ns : delay_ns, late_ns);
+	// The way back to its code takes about as long as the way to the stop.
+	report->overhead_ns = 2 * (late_ns % delay_ns);
+	if (is_first) {
+		report->thread.was_waiting = false;
+		usp_errand_capture(errand, report, 0);
+		usp_edges_take_user_tick(&stops->edges);
+		return;
+	}
+	report->pause_ns = 1 + usp_stopper_release(&errand->stopper, 0);
+	report->sample = usp_edges_take_kernel_tick(&stops->edges);
+	if (!report->sample)
+		report->sample = usp_sample_create(
+			&(struct usp_sample){ .pid = stops->pid, .tid = errand->id });
+	report->sample->time_ns = now_ns;
+	report->sample->in_kernel = true;
 }
 
 // Returns whether to go on.
@@ -234,27 +234,25 @@ static bool stop_at_tick(struct timed_stops *stops, struct usp_report *last)
 	const uint64_t delay_ns =
 		USP_MAX(stops->due_ns - USP_MIN(stops->due_ns, armed_ns), least_delay(stops));
 	set_delay(stops, delay_ns);
+	usp_edges_expect(&stops->edges, armed_ns + delay_ns, stops->lag_ns);
 	if (!await_stop(stops, &report.thread, last))
 		return false;
 	set_delay(stops, NEVER_NS);
 	const uint64_t count_ns = read_count(stops);
-	const bool is_ours = is_our_signal(stops, &report.thread);
-	// On x86_64 only, where the register cannot mislead.
-	if (is_ours && report.thread.was_waiting && usp_arch_host()->link_reg == USP_REG_COUNT)
-		last->refusal = USP_REFUSAL_LATE_SIGNAL;
-	if (is_ours && was_first_tick(stops, count_ns - armed_ns, delay_ns)) {
-		report.thread.was_waiting = false;
-		usp_errand_capture(errand, &report, 0);
-	} else {
-		report.pause_ns = 1 + usp_stopper_release(&errand->stopper,
-							  is_ours ? 0 : report.thread.signal);
-	}
-	if (!is_ours && is_ignored(stops, report.thread.signal))
-		last->refusal = USP_REFUSAL_IGNORED_SIGNALS;
-	stops->pause_ns +=
-		report.pause_ns / PAUSES_TO_AVERAGE - stops->pause_ns / PAUSES_TO_AVERAGE;
-	if (is_ours)
+	const int signal = report.thread.signal;
+	if (is_our_signal(stops, &report.thread)) {
+		// Only on x86_64 do the registers prove it.
+		if (report.thread.was_waiting && usp_arch_host()->link_reg == USP_REG_COUNT)
+			last->refusal = USP_REFUSAL_LATE_SIGNAL;
+		take_tick(stops, &report, count_ns - armed_ns, delay_ns);
 		stops->due_ns = count_ns + gap(stops) / 2 + draw(stops, gap(stops));
+	} else {
+		report.pause_ns = 1 + usp_stopper_release(&errand->stopper, signal);
+		if (signal && usp_consent_ignores(&stops->files, stops->pid, errand->id, signal))
+			last->refusal = USP_REFUSAL_IGNORED_SIGNALS;
+	}
+	stops->pause_ns += report.pause_ns / STOPS_TO_AVERAGE - stops->pause_ns / STOPS_TO_AVERAGE;
+	stops->overhead_ns += report.overhead_ns / STOPS_TO_AVERAGE - stops->overhead_ns / STOPS_TO_AVERAGE;
 	usp_errand_report(errand, report,
 			  report.sample && report.sample->walk.stop == USP_STOP_DEFERRED);
 	return !last->refusal && !errand->stopper.tid && report.thread.tid == errand->id;
@@ -272,6 +270,7 @@ static void run(struct usp_errand *errand, struct usp_report *last)
 		while (approach_tick(stops) && stop_at_tick(stops, last))
 			continue;
 	usp_closep(&stops->timer_fd);
+	usp_edges_deinit(&stops->edges);
 	usp_task_files_deinit(&stops->files);
 }
 

@@ -21,6 +21,7 @@ enum {
 	// The target runs for at least this many times as long as the looks take.
 	GAP_PER_COST = 6,
 	COSTS_TO_AVERAGE = 16,
+	MAX_TRIES = 4,
 	OPEN_TASKS = 16,
 	MAX_SEARCHED_STACK = 4 << 20,
 	MAX_KNOWN_THREADS = 1024,
@@ -234,8 +235,16 @@ static void leave_cpu(struct looks *looks)
 	looks->is_remote = sched_setaffinity(0, sizeof(others), &others) == 0;
 }
 
+// We lost the CPU in the middle, and now hold the thread at another moment. That is as good as any,
+// unless it has napped.
+static bool holds_again(struct looks *looks, struct sight *sight)
+{
+	const uint64_t naps = sight->naps, runs = sight->runs;
+	return was_running(looks, 0, sight) && sight->naps == naps && sight->runs != runs;
+}
+
 // Returns whether to go on.
-static bool look(struct looks *looks, const struct sight *sight, uint64_t gap_ns, uint64_t late_ns)
+static bool look(struct looks *looks, struct sight *sight, uint64_t gap_ns, uint64_t late_ns)
 {
 	const bool is_prompt =
 		looks->is_remote || usp_promptness_judge(&looks->promptness, late_ns);
@@ -250,8 +259,15 @@ static bool look(struct looks *looks, const struct sight *sight, uint64_t gap_ns
 	sight->known->preemptions = sight->preemptions;
 	struct usp_report report = { 0 };
 	// A sandbox that counts no preemptions may have no CPUs to hold a thread by.
-	const bool goes_on =
-		sample(looks, sight, is_fair && (sight->preemptions || looks->is_remote), &report);
+	const bool is_held = is_fair && (sight->preemptions || looks->is_remote);
+	bool goes_on = sample(looks, sight, is_held, &report);
+	for (int try = 1; try < MAX_TRIES && goes_on && is_held && report.sample &&
+			  !report.sample->held && holds_again(looks, sight);
+	     try++) {
+		usp_sample_destroy(report.sample);
+		report.sample = NULL;
+		goes_on = sample(looks, sight, true, &report);
+	}
 	if (report.sample)
 		report.sample->weight = gap_ns + late_ns;
 	const bool failed = report.sample && !report.sample->held;

@@ -20,7 +20,7 @@ enum usp_doubt {
 	USP_DOUBT_INCONSISTENT,
 	USP_DOUBT_KERNEL_TICK, // The reader was not there for a tick that the kernel dropped.
 	USP_DOUBT_KERNEL_STACK,
-	USP_DOUBT_SPARED,
+	USP_DOUBT_NO_REGISTERS,
 	USP_DOUBT_COUNT,
 };
 
@@ -31,6 +31,7 @@ enum usp_gap {
 	USP_GAP_LOST,
 	USP_GAP_SWITCHES,
 	USP_GAP_ENDED,
+	USP_GAP_STOPS,
 	USP_GAP_COUNT,
 };
 

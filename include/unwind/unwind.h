@@ -22,7 +22,7 @@ enum usp_stop {
 	USP_STOP_BAD_FRAME, // A rule needed an unknown register or gave an impossible caller.
 	USP_STOP_DEFERRED, // The next rule is too slow to find during a hold.
 	USP_STOP_IN_KERNEL, // There were no registers to start from.
-	USP_STOP_SPARED, // Nor here, where a stop for them might have disturbed a system call.
+	USP_STOP_NO_REGISTERS, // Nor without perf events, where no stop for them was safe.
 	USP_STOP_COUNT,
 };
 
