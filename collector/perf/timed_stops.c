@@ -28,6 +28,9 @@ enum {
 	GAP_PER_OVERHEAD = 32,
 	STOPS_TO_AVERAGE = 16,
 	LEAD_DECAY_DIVISOR = 32,
+	// So that the timer's second tick cannot pass for its first.
+	DELAY_PER_LAG = 5,
+	LAG_GROWTH_DIVISOR = 16,
 };
 
 // Times are of the thread's CPU time, by the timer's count.
@@ -42,7 +45,7 @@ struct timed_stops {
 	// The errand wakes this long before a tick. That grows whenever it has come too late.
 	uint64_t lead_ns;
 	uint64_t pause_ns, overhead_ns; // The recent means.
-	uint64_t lag_ns; // The least that it has taken from a tick to its stop, or 0.
+	uint64_t lag_ns; // A low quantile of the time from a tick to its stop, or 0.
 	uint64_t seen_ns, seen_at_ns; // The last count, and the clock when it was first read.
 	uint64_t random;
 	struct usp_edges edges;
@@ -124,7 +127,7 @@ static bool open_timer(struct timed_stops *stops, struct usp_report *last)
 
 static uint64_t least_delay(const struct timed_stops *stops)
 {
-	return USP_MAX(stops->least_delay_ns, 2 * stops->lag_ns);
+	return USP_MAX(stops->least_delay_ns, DELAY_PER_LAG * stops->lag_ns);
 }
 
 // The ticks are fixed in CPU time beforehand, so it does not matter when the scheduler lets us run.
@@ -199,10 +202,15 @@ static void take_tick(struct timed_stops *stops, struct usp_report *report, uint
 {
 	struct usp_errand *errand = &stops->errand;
 	const uint64_t late_ns = ran_ns - USP_MIN(ran_ns - 1, delay_ns), now_ns = usp_now_ns();
-	const bool is_first = late_ns < delay_ns;
-	stops->lag_ns = USP_MIN(stops->lag_ns ? stops->lag_ns : delay_ns, late_ns);
+	if (!stops->lag_ns)
+		stops->lag_ns = USP_MIN(late_ns, MAX_LOOK_GAP_NS);
+	else if (late_ns < stops->lag_ns)
+		stops->lag_ns = (stops->lag_ns + late_ns) / 2;
+	else
+		stops->lag_ns += USP_MIN(late_ns - stops->lag_ns, stops->lag_ns / LAG_GROWTH_DIVISOR + 1);
+	const bool is_first = late_ns < delay_ns + stops->lag_ns / 2;
 	// The way back to its code takes about as long as the way to the stop.
-	report->overhead_ns = 2 * (late_ns % delay_ns);
+	report->overhead_ns = 2 * stops->lag_ns;
 	if (is_first) {
 		report->thread.was_waiting = false;
 		usp_errand_capture(errand, report, 0);
@@ -230,10 +238,13 @@ static bool stop_at_tick(struct timed_stops *stops, struct usp_report *last)
 		last->refusal = code == ESRCH ? USP_REFUSAL_NONE : USP_REFUSAL_PTRACE;
 		return false;
 	}
-	const uint64_t armed_ns = read_count(stops);
+	uint64_t armed_ns = read_count(stops);
 	const uint64_t delay_ns =
 		USP_MAX(stops->due_ns - USP_MIN(stops->due_ns, armed_ns), least_delay(stops));
+	// This call takes long only if the thread is running, and then the timer starts that late.
+	const uint64_t asked_ns = usp_now_ns();
 	set_delay(stops, delay_ns);
+	armed_ns += USP_MIN(usp_now_ns() - asked_ns, stops->lag_ns);
 	usp_edges_expect(&stops->edges, armed_ns + delay_ns, stops->lag_ns);
 	if (!await_stop(stops, &report.thread, last))
 		return false;
@@ -244,7 +255,7 @@ static bool stop_at_tick(struct timed_stops *stops, struct usp_report *last)
 		// Only on x86_64 do the registers prove it.
 		if (report.thread.was_waiting && usp_arch_host()->link_reg == USP_REG_COUNT)
 			last->refusal = USP_REFUSAL_LATE_SIGNAL;
-		take_tick(stops, &report, count_ns - armed_ns, delay_ns);
+		take_tick(stops, &report, count_ns - USP_MIN(count_ns - 1, armed_ns), delay_ns);
 		stops->due_ns = count_ns + gap(stops) / 2 + draw(stops, gap(stops));
 	} else {
 		report.pause_ns = 1 + usp_stopper_release(&errand->stopper, signal);
