@@ -1,15 +1,15 @@
 #include "base/feature.h"
 #include "collector/host.h"
+#include "hold_trial.h"
 #include "perf/events.h"
-#include "perf/hold.h"
 #include "ptrace/stop.h"
 #include "seccomp.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <liburing.h>
 #include <linux/capability.h>
-#include <pthread.h>
 #include <signal.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -20,6 +20,8 @@
 #define YAMA_SCOPE "/proc/sys/kernel/yama/ptrace_scope"
 #define ADD_PERFMON "--cap-add PERFMON (before Linux 5.8, SYS_ADMIN)"
 #define ADD_PTRACE "--cap-add SYS_PTRACE"
+
+enum { MAX_HOLDS_PER_FAILURE = 10 };
 
 static struct usp_finding *add(struct usp_diagnosis *diagnosis, const char *facility,
 			       const char *consequence)
@@ -83,7 +85,9 @@ static void blame_perf(struct usp_finding *finding, int code, long highest_level
 	}
 	finding->detail = usp_format("kernel.perf_event_paranoid is %ld", level);
 	finding->remedy = usp_format("sysctl kernel.perf_event_paranoid=%ld", highest_level);
-	finding->container_remedy = usp_strdup("that sysctl on the host, or " ADD_PERFMON);
+	// The levels above 2 are a distribution's own, and CAP_PERFMON does not lift Debian's.
+	finding->container_remedy = usp_format("that sysctl on the host, or %s",
+					       level > 2 ? "--cap-add SYS_ADMIN" : ADD_PERFMON);
 }
 
 static const struct usp_event *event_named(const char *name)
@@ -123,41 +127,25 @@ static void try_locked_memory(struct usp_diagnosis *diagnosis)
 	usp_perf_events_deinit(&events);
 }
 
-static void *try_grip(void *argument)
-{
-	struct usp_finding *finding = argument;
-	USP_CLEANUP(usp_ids_deinit) struct usp_ids cpus = { 0 };
-	size_t foreign = 0;
-	usp_proc_cpus(0, &cpus);
-	usp_vector_each (cpu, &cpus)
-		foreign += !usp_pin_to_cpu(*cpu);
-	enum usp_grip grip = usp_hold_take_cpu(sched_getcpu(), false);
-	char *where = foreign ? usp_format("; not on the %zu CPUs outside our cpuset", foreign)
-			      : usp_strdup("");
-	if (grip == USP_GRIP_REALTIME || usp_hold_has_short_slice())
-		allow(finding, usp_format("readers preempt by %s%s",
-					  grip == USP_GRIP_REALTIME ? "SCHED_FIFO"
-								    : "the scheduler's slice hint",
-					  where));
-	else
-		refuse(finding,
-		       usp_format("neither SCHED_FIFO nor the slice hint of Linux 6.12%s", where),
-		       "ulimit -r 1, or --hold=ptrace", "--ulimit rtprio=1, or --hold=ptrace");
-	free(where);
-	return NULL;
-}
-
 static void try_hold(struct usp_diagnosis *diagnosis)
 {
 	struct usp_finding *finding =
-		add(diagnosis, "prompt hold",
-		    "more samples of threads that nap often are [unverified]");
-	pthread_t thread;
-	int code = pthread_create(&thread, NULL, try_grip, finding);
-	if (code)
-		blame_code(finding, code);
+		add(diagnosis, "prompt hold", "threads are held by stops instead, which cost more");
+	struct usp_hold_trial trial;
+	struct usp_error *error = usp_hold_try(&trial);
+	if (error) {
+		refuse(finding, usp_strdup(error->message), NULL, NULL);
+		usp_error_destroy(error);
+		return;
+	}
+	USP_CLEANUP(usp_freep)
+	char *count = usp_format("%" PRIu64 " of %" PRIu64 " holds of a napping thread succeeded",
+				 trial.tried - trial.failed, trial.tried);
+	if (trial.failed * MAX_HOLDS_PER_FAILURE < trial.tried)
+		allow(finding, usp_strdup(count));
 	else
-		pthread_join(thread, NULL);
+		refuse(finding, usp_format("%s: %s", count, usp_hindrance_text(trial.hindrance)),
+		       "ulimit -r 1, for SCHED_FIFO", "--ulimit rtprio=1");
 }
 
 static void try_privileged_perf(struct usp_diagnosis *diagnosis)
@@ -190,8 +178,9 @@ static void try_privileged_perf(struct usp_diagnosis *diagnosis)
 
 static bool try_perf(struct usp_diagnosis *diagnosis)
 {
-	struct usp_finding *finding = add(diagnosis, "perf events",
-					  "sampling by ptrace, which briefly stops each thread");
+	struct usp_finding *finding =
+		add(diagnosis, "perf events",
+		    "sampling by ptrace, with native frames only where a stop is safe");
 	int code = usp_perf_events_try(usp_events, 0, false);
 	if (code) {
 		// Debian's level 3 refuses even a malformed call, as a filter does.
@@ -244,8 +233,8 @@ static bool blame_yama(struct usp_finding *finding, bool is_child)
 
 static bool try_ptrace(struct usp_diagnosis *diagnosis)
 {
-	struct usp_finding *finding = add(
-		diagnosis, "ptrace", "no --hold=ptrace; dump and --wall see blocked threads only");
+	struct usp_finding *finding =
+		add(diagnosis, "ptrace", "a hold that fails stays [unverified]; no --hold=ptrace");
 	pid_t child = fork();
 	if (child == 0)
 		for (;;)

@@ -1,6 +1,7 @@
 #include "collector/dump.h"
 
 #include "base/clock.h"
+#include "perf/hold.h"
 #include "resolve.h"
 #include "source.h"
 #include "waiter.h"
@@ -127,6 +128,7 @@ static void sample_running_threads(struct dump *dump)
 	if (!source)
 		return;
 	dump->inspector.has_other_errands = true;
+	usp_ask_to_preempt();
 	usp_pipeline_divert(dump->context.pipeline, take_sample, dump);
 	*usp_vector_add(&source->fds) = dump->context.wake_fd;
 	struct usp_waiter *waiter = usp_waiter_create(source->fds.items, source->fds.count);

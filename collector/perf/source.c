@@ -60,7 +60,7 @@ static void take_timed_stop(struct perf_source *perf, struct usp_happening happe
 {
 	usp_tracker_attribute(perf->context->tracker, happening.sample);
 	happening.kind = USP_HAPPENED_SAMPLE;
-	if (perf->wall && !happening.sample->in_kernel)
+	if (perf->wall)
 		usp_waits_take(&perf->waits, &happening);
 	usp_stand_ins_take_stop(&perf->stand_ins, happening.sample);
 }

@@ -22,13 +22,6 @@ enum {
 	MAX_OVERHEAD_PERIODS = 4,
 };
 
-// A thread's samples of one kind that wait for a stop of that kind.
-struct queue {
-	USP_VECTOR(struct usp_sample *) waiting;
-	struct usp_sample *last_stop;
-	size_t last_count; // How many samples that stood for.
-};
-
 struct thread {
 	pid_t tid;
 	unsigned score; // HOLDS_PER_FAILURE for each failure, less one for each success.
@@ -38,7 +31,9 @@ struct thread {
 	uint64_t refused_until_ns;
 	unsigned spared_left, trial_left, trial_failures;
 	uint64_t overhead_ns; // Of its stops, less the ticks that have been put down to that.
-	struct queue user, kernel;
+	USP_VECTOR(struct usp_sample *) waiting;
+	struct usp_sample *last_stop;
+	size_t last_count; // How many samples that stood for.
 };
 
 static uint64_t period(const struct usp_stand_ins *stand_ins)
@@ -46,63 +41,52 @@ static uint64_t period(const struct usp_stand_ins *stand_ins)
 	return stand_ins->context->options->profile.period;
 }
 
-static void submit_as_they_are(struct usp_stand_ins *stand_ins, struct queue *queue, size_t count)
+static void submit_as_they_are(struct usp_stand_ins *stand_ins, struct thread *thread, size_t count)
 {
 	if (!count)
 		return;
 	for (size_t i = 0; i < count; i++)
-		stand_ins->submit(stand_ins, queue->waiting.items[i]);
-	queue->waiting.count -= count;
-	memmove(queue->waiting.items, queue->waiting.items + count,
-		queue->waiting.count * sizeof(struct usp_sample *));
+		stand_ins->submit(stand_ins, thread->waiting.items[i]);
+	thread->waiting.count -= count;
+	memmove(thread->waiting.items, thread->waiting.items + count,
+		thread->waiting.count * sizeof(struct usp_sample *));
 }
 
-static void replace_waiting(struct usp_stand_ins *stand_ins, const struct thread *thread,
-			    struct queue *queue)
+static void replace_waiting(struct usp_stand_ins *stand_ins, struct thread *thread)
 {
 	size_t foreign = 0;
 	// Before an exec it was another program.
-	for (size_t i = 0; i < queue->waiting.count; i++)
-		if (!queue->last_stop->held ||
-		    queue->waiting.items[i]->plan->image != queue->last_stop->plan->image)
+	for (size_t i = 0; i < thread->waiting.count; i++)
+		if (thread->waiting.items[i]->plan->image != thread->last_stop->plan->image)
 			foreign = i + 1;
-	submit_as_they_are(stand_ins, queue, foreign);
-	if (!queue->waiting.count)
+	submit_as_they_are(stand_ins, thread, foreign);
+	if (!thread->waiting.count)
 		return;
-	struct usp_sample *sample = usp_sample_create(queue->last_stop);
-	sample->time_ns = queue->waiting.items[0]->time_ns;
+	struct usp_sample *sample = usp_sample_create(thread->last_stop);
+	sample->time_ns = thread->waiting.items[0]->time_ns;
 	sample->count = sample->weight = 0;
-	usp_vector_each (original, &queue->waiting) {
+	usp_vector_each (original, &thread->waiting) {
 		sample->count += (*original)->count;
 		sample->weight += (*original)->weight;
 		usp_sample_destroy(*original);
 	}
-	queue->waiting.count = 0;
+	thread->waiting.count = 0;
 	stand_ins->counts->replaced[thread->hindrance] += sample->count;
 	stand_ins->submit(stand_ins, sample);
 }
 
-static void settle(struct usp_stand_ins *stand_ins, const struct thread *thread,
-		   struct queue *queue)
+static void settle(struct usp_stand_ins *stand_ins, struct thread *thread)
 {
-	if (queue->last_stop && queue->waiting.count <= 2 * queue->last_count + LAST_STOP_MARGIN)
-		replace_waiting(stand_ins, thread, queue);
-	submit_as_they_are(stand_ins, queue, queue->waiting.count);
-}
-
-static void close_queue(struct usp_stand_ins *stand_ins, const struct thread *thread,
-			struct queue *queue)
-{
-	settle(stand_ins, thread, queue);
-	usp_sample_destroy(queue->last_stop);
-	free(queue->waiting.items);
-	*queue = (struct queue){ 0 };
+	if (thread->last_stop && thread->waiting.count <= 2 * thread->last_count + LAST_STOP_MARGIN)
+		replace_waiting(stand_ins, thread);
+	submit_as_they_are(stand_ins, thread, thread->waiting.count);
 }
 
 static void end_stops(struct usp_stand_ins *stand_ins, struct thread *thread)
 {
-	close_queue(stand_ins, thread, &thread->user);
-	close_queue(stand_ins, thread, &thread->kernel);
+	settle(stand_ins, thread);
+	usp_sample_destroy(thread->last_stop);
+	thread->last_stop = NULL;
 	thread->is_stopped = false;
 	usp_spared_set(stand_ins->spared, thread->tid, false);
 }
@@ -111,6 +95,7 @@ static void destroy_thread(struct usp_stand_ins *stand_ins, struct thread *threa
 {
 	end_stops(stand_ins, thread);
 	usp_tracer_cancel(stand_ins->tracer, USP_ERRAND_TIMED_STOPS, thread->tid);
+	free(thread->waiting.items);
 	free(thread);
 }
 
@@ -132,11 +117,8 @@ void usp_stand_ins_deinit(struct usp_stand_ins *stand_ins)
 
 void usp_stand_ins_flush(struct usp_stand_ins *stand_ins)
 {
-	usp_map_each (entry, &stand_ins->threads) {
-		struct thread *thread = entry->pointer;
-		settle(stand_ins, thread, &thread->user);
-		settle(stand_ins, thread, &thread->kernel);
-	}
+	usp_map_each (entry, &stand_ins->threads)
+		settle(stand_ins, entry->pointer);
 }
 
 static bool is_in_user_code(const struct usp_sample *sample)
@@ -200,34 +182,32 @@ static bool judge_trial(struct usp_stand_ins *stand_ins, struct thread *thread,
 		else if (!--thread->trial_left)
 			return true;
 	}
-	usp_spared_set(stand_ins->spared, thread->tid,
-		       thread->spared_left && thread->user.last_stop);
+	usp_spared_set(stand_ins->spared, thread->tid, thread->spared_left && thread->last_stop);
 	return false;
 }
 
-static void wait_for_stop(struct usp_stand_ins *stand_ins, const struct thread *thread,
-			  struct queue *queue, struct usp_sample *sample)
+static void wait_for_stop(struct usp_stand_ins *stand_ins, struct thread *thread,
+			  struct usp_sample *sample)
 {
 	const uint64_t patience_ns = PATIENCE_NS + PATIENCE_PERIODS * period(stand_ins);
-	if (queue->waiting.count &&
-	    queue->waiting.items[0]->time_ns + patience_ns < sample->time_ns)
-		settle(stand_ins, thread, queue);
-	*usp_vector_add(&queue->waiting) = sample;
+	if (thread->waiting.count &&
+	    thread->waiting.items[0]->time_ns + patience_ns < sample->time_ns)
+		settle(stand_ins, thread);
+	*usp_vector_add(&thread->waiting) = sample;
 }
 
+// A stop is time in the kernel too, which is not the program's.
 static void take_kernel_tick(struct usp_stand_ins *stand_ins, struct usp_sample *tick)
 {
 	struct thread *thread = usp_map_pointer(&stand_ins->threads, tick->tid);
-	if (!thread || !thread->is_stopped || !tick->in_kernel || tick->held) {
+	if (!thread || !tick->in_kernel || tick->held || tick->weight > thread->overhead_ns) {
 		stand_ins->submit(stand_ins, tick);
-	} else if (tick->weight <= thread->overhead_ns) {
-		thread->overhead_ns -= tick->weight;
-		tick->gap = USP_GAP_STOPS;
-		tick->in_kernel = false;
-		usp_pipeline_submit(stand_ins->context->pipeline, tick);
-	} else {
-		wait_for_stop(stand_ins, thread, &thread->kernel, tick);
+		return;
 	}
+	thread->overhead_ns -= tick->weight;
+	tick->gap = USP_GAP_STOPS;
+	tick->in_kernel = false;
+	usp_pipeline_submit(stand_ins->context->pipeline, tick);
 }
 
 bool usp_stand_ins_replace(const struct usp_stand_ins *stand_ins, const struct usp_sample *sample)
@@ -263,7 +243,7 @@ void usp_stand_ins_take(struct usp_stand_ins *stand_ins, struct usp_sample *samp
 		is_well = !thread->score && usp_now_ns() >= thread->refused_until_ns;
 	}
 	if (thread && thread->is_stopped)
-		wait_for_stop(stand_ins, thread, &thread->user, sample);
+		wait_for_stop(stand_ins, thread, sample);
 	else
 		stand_ins->submit(stand_ins, sample);
 	if (is_well)
@@ -277,14 +257,13 @@ void usp_stand_ins_take_stop(struct usp_stand_ins *stand_ins, struct usp_sample 
 		usp_sample_destroy(stop);
 		return;
 	}
-	struct queue *queue = stop->in_kernel ? &thread->kernel : &thread->user;
 	thread->overhead_ns = USP_MIN(thread->overhead_ns + stop->weight,
 				      MAX_OVERHEAD_PERIODS * period(stand_ins));
 	thread->refusal = USP_REFUSAL_NONE;
-	usp_sample_destroy(queue->last_stop);
-	queue->last_stop = stop;
-	queue->last_count = queue->waiting.count;
-	replace_waiting(stand_ins, thread, queue);
+	usp_sample_destroy(thread->last_stop);
+	thread->last_stop = stop;
+	thread->last_count = thread->waiting.count;
+	replace_waiting(stand_ins, thread);
 }
 
 void usp_stand_ins_take_end(struct usp_stand_ins *stand_ins, pid_t tid,

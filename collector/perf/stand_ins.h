@@ -1,7 +1,6 @@
 // Chooses how each thread is held. While its holds fail, timed stops stand in for all of its
 // samples in user code. To replace only the failures would favour the code in which holds succeed.
-// They also stand in for its ticks in the kernel that were not held. It belongs to the tracker's
-// thread.
+// It belongs to the tracker's thread.
 #pragma once
 
 #include "../source.h"

@@ -4,7 +4,6 @@
 #include "base/clock.h"
 #include "base/hash.h"
 #include "consent.h"
-#include "edges.h"
 #include "events.h"
 #include "target/system_calls.h"
 
@@ -17,7 +16,7 @@
 #define MIN_GAP_NS (2 * USP_MS)
 #define MAX_GAP_NS (100 * USP_MS)
 #define MIN_DELAY_NS (100 * USP_US)
-#define MAX_LOOK_GAP_NS USP_MS
+#define MAX_FIRST_LAG_NS USP_MS
 #define IDLE_NS (100 * USP_MS)
 #define NEVER_NS (UINT64_C(1) << 60)
 
@@ -25,11 +24,11 @@ enum {
 	// The thread runs for at least this many times as long as it stands.
 	GAP_PER_PAUSE = 5,
 	// And as the kernel works for the stop.
-	GAP_PER_OVERHEAD = 32,
+	GAP_PER_OVERHEAD = 25,
 	STOPS_TO_AVERAGE = 16,
 	LEAD_DECAY_DIVISOR = 32,
 	// So that the timer's second tick cannot pass for its first.
-	DELAY_PER_LAG = 5,
+	DELAY_PER_LAG = 3,
 	LAG_GROWTH_DIVISOR = 16,
 };
 
@@ -48,7 +47,6 @@ struct timed_stops {
 	uint64_t lag_ns; // A low quantile of the time from a tick to its stop, or 0.
 	uint64_t seen_ns, seen_at_ns; // The last count, and the clock when it was first read.
 	uint64_t random;
-	struct usp_edges edges;
 };
 
 static uint64_t draw(struct timed_stops *stops, uint64_t bound)
@@ -60,7 +58,9 @@ static uint64_t draw(struct timed_stops *stops, uint64_t bound)
 static uint64_t gap(const struct timed_stops *stops)
 {
 	return USP_MAX(USP_MAX(stops->period_ns, MIN_GAP_NS),
-		       USP_MIN(USP_MAX(GAP_PER_PAUSE * stops->pause_ns, GAP_PER_OVERHEAD * stops->overhead_ns), MAX_GAP_NS));
+		       USP_MIN(USP_MAX(GAP_PER_PAUSE * stops->pause_ns,
+				       GAP_PER_OVERHEAD * stops->overhead_ns),
+			       MAX_GAP_NS));
 }
 
 static uint64_t read_count(struct timed_stops *stops)
@@ -84,19 +84,15 @@ static void set_delay(const struct timed_stops *stops, uint64_t delay_ns)
 	ioctl(stops->timer_fd, PERF_EVENT_IOC_PERIOD, &delay_ns);
 }
 
-static bool read_wait(struct timed_stops *stops, struct usp_blocked_call *ret)
-{
-	char text[USP_TASK_TEXT_SIZE];
-	return usp_task_files_read(&stops->files, stops->pid, stops->errand.id, USP_TASK_SYSCALL,
-				   text) &&
-	       usp_blocked_call_parse(text, ret);
-}
-
 // An ignored signal that came now would end that call with a short count, which cannot be undone.
 static bool waits_to_write(struct timed_stops *stops)
 {
+	char text[USP_TASK_TEXT_SIZE];
 	struct usp_blocked_call call;
-	return read_wait(stops, &call) && usp_call_effect_of(call.number) == USP_CALL_WRITES;
+	return usp_task_files_read(&stops->files, stops->pid, stops->errand.id, USP_TASK_SYSCALL,
+				   text) &&
+	       usp_blocked_call_parse(text, &call) &&
+	       usp_call_effect_of(call.number) == USP_CALL_WRITES;
 }
 
 // Returns whether the thread may be traced now. It may have changed its ways since the last stop.
@@ -152,36 +148,14 @@ static bool approach_tick(struct timed_stops *stops)
 	return false;
 }
 
-static void look_for_wait(struct timed_stops *stops, uint64_t count_ns)
-{
-	struct usp_blocked_call call;
-	if (!usp_edges_want_wait(&stops->edges, count_ns) || !read_wait(stops, &call) ||
-	    call.number < 0)
-		return;
-	struct usp_sample *wait =
-		usp_errand_capture_wait(&stops->errand, stops->pid, stops->errand.id, &call);
-	if (wait && read_count(stops) == count_ns)
-		usp_edges_take_wait(&stops->edges, wait);
-	else
-		usp_sample_destroy(wait);
-}
-
 static bool await_stop(struct timed_stops *stops, struct usp_stopped_thread *thread,
 		       struct usp_report *last)
 {
-	for (uint64_t start_ns = usp_now_ns(), checked_ns = start_ns;;) {
-		const uint64_t look_ns = usp_edges_next_look(&stops->edges, stops->seen_ns);
-		if (look_ns)
-			usp_stopper_nudge(
-				&stops->errand.stopper,
-				look_ns + USP_MIN((usp_now_ns() - start_ns) / 4, MAX_LOOK_GAP_NS));
+	for (;;) {
 		enum usp_stop_state state = usp_stopper_await(&stops->errand.stopper, thread);
 		if (state != USP_STOP_AWAITED)
 			return state == USP_STOP_MADE;
-		look_for_wait(stops, read_count(stops));
-		if (usp_now_ns() < checked_ns + MAX_LOOK_GAP_NS)
-			continue;
-		checked_ns = usp_now_ns();
+		read_count(stops);
 		if (!goes_on(stops) || waits_to_write(stops) || !choose_signal(stops, last))
 			return false;
 	}
@@ -195,35 +169,29 @@ static bool is_our_signal(const struct timed_stops *stops, const struct usp_stop
 	       info.si_code == POLL_IN && info.si_fd == stops->timer_fd;
 }
 
-// The timer repeats, and a later tick would favour the code that follows a system call. So a stop
-// that is not of the first tick only says that the first fell in the kernel.
+// The timer repeats, and a later tick would favour the code that follows a system call. So only
+// the first tick gives a sample.
 static void take_tick(struct timed_stops *stops, struct usp_report *report, uint64_t ran_ns,
 		      uint64_t delay_ns)
 {
 	struct usp_errand *errand = &stops->errand;
-	const uint64_t late_ns = ran_ns - USP_MIN(ran_ns - 1, delay_ns), now_ns = usp_now_ns();
+	const uint64_t late_ns = ran_ns - USP_MIN(ran_ns - 1, delay_ns);
 	if (!stops->lag_ns)
-		stops->lag_ns = USP_MIN(late_ns, MAX_LOOK_GAP_NS);
+		stops->lag_ns = USP_MIN(late_ns, MAX_FIRST_LAG_NS);
 	else if (late_ns < stops->lag_ns)
 		stops->lag_ns = (stops->lag_ns + late_ns) / 2;
 	else
-		stops->lag_ns += USP_MIN(late_ns - stops->lag_ns, stops->lag_ns / LAG_GROWTH_DIVISOR + 1);
+		stops->lag_ns +=
+			USP_MIN(late_ns - stops->lag_ns, stops->lag_ns / LAG_GROWTH_DIVISOR + 1);
 	const bool is_first = late_ns < delay_ns + stops->lag_ns / 2;
-	// The way back to its code takes about as long as the way to the stop.
-	report->overhead_ns = 2 * stops->lag_ns;
+	// That includes the start of the timer, and the way back to its code takes half as long.
+	report->overhead_ns = stops->lag_ns * 3 / 2;
 	if (is_first) {
 		report->thread.was_waiting = false;
 		usp_errand_capture(errand, report, 0);
-		usp_edges_take_user_tick(&stops->edges);
-		return;
+	} else {
+		report->pause_ns = 1 + usp_stopper_release(&errand->stopper, 0);
 	}
-	report->pause_ns = 1 + usp_stopper_release(&errand->stopper, 0);
-	report->sample = usp_edges_take_kernel_tick(&stops->edges);
-	if (!report->sample)
-		report->sample = usp_sample_create(
-			&(struct usp_sample){ .pid = stops->pid, .tid = errand->id });
-	report->sample->time_ns = now_ns;
-	report->sample->in_kernel = true;
 }
 
 // Returns whether to go on.
@@ -238,14 +206,10 @@ static bool stop_at_tick(struct timed_stops *stops, struct usp_report *last)
 		last->refusal = code == ESRCH ? USP_REFUSAL_NONE : USP_REFUSAL_PTRACE;
 		return false;
 	}
-	uint64_t armed_ns = read_count(stops);
+	const uint64_t armed_ns = read_count(stops);
 	const uint64_t delay_ns =
 		USP_MAX(stops->due_ns - USP_MIN(stops->due_ns, armed_ns), least_delay(stops));
-	// This call takes long only if the thread is running, and then the timer starts that late.
-	const uint64_t asked_ns = usp_now_ns();
 	set_delay(stops, delay_ns);
-	armed_ns += USP_MIN(usp_now_ns() - asked_ns, stops->lag_ns);
-	usp_edges_expect(&stops->edges, armed_ns + delay_ns, stops->lag_ns);
 	if (!await_stop(stops, &report.thread, last))
 		return false;
 	set_delay(stops, NEVER_NS);
@@ -255,7 +219,7 @@ static bool stop_at_tick(struct timed_stops *stops, struct usp_report *last)
 		// Only on x86_64 do the registers prove it.
 		if (report.thread.was_waiting && usp_arch_host()->link_reg == USP_REG_COUNT)
 			last->refusal = USP_REFUSAL_LATE_SIGNAL;
-		take_tick(stops, &report, count_ns - USP_MIN(count_ns - 1, armed_ns), delay_ns);
+		take_tick(stops, &report, USP_MAX(count_ns - armed_ns, 1), delay_ns);
 		stops->due_ns = count_ns + gap(stops) / 2 + draw(stops, gap(stops));
 	} else {
 		report.pause_ns = 1 + usp_stopper_release(&errand->stopper, signal);
@@ -263,7 +227,8 @@ static bool stop_at_tick(struct timed_stops *stops, struct usp_report *last)
 			last->refusal = USP_REFUSAL_IGNORED_SIGNALS;
 	}
 	stops->pause_ns += report.pause_ns / STOPS_TO_AVERAGE - stops->pause_ns / STOPS_TO_AVERAGE;
-	stops->overhead_ns += report.overhead_ns / STOPS_TO_AVERAGE - stops->overhead_ns / STOPS_TO_AVERAGE;
+	stops->overhead_ns +=
+		report.overhead_ns / STOPS_TO_AVERAGE - stops->overhead_ns / STOPS_TO_AVERAGE;
 	usp_errand_report(errand, report,
 			  report.sample && report.sample->walk.stop == USP_STOP_DEFERRED);
 	return !last->refusal && !errand->stopper.tid && report.thread.tid == errand->id;
@@ -281,7 +246,6 @@ static void run(struct usp_errand *errand, struct usp_report *last)
 		while (approach_tick(stops) && stop_at_tick(stops, last))
 			continue;
 	usp_closep(&stops->timer_fd);
-	usp_edges_deinit(&stops->edges);
 	usp_task_files_deinit(&stops->files);
 }
 

@@ -7,7 +7,6 @@
 
 #include "../ptrace/tracer.h"
 
-// A tick in the kernel gives a sample too, which is held only if it fell in a call that waited.
 // There are no more stops than one in `period_ns` of the thread's CPU time. The errand ends when
 // the thread has been idle for a while. The last report's refusal is an enum usp_stop_refusal.
 bool usp_timed_stops_start(struct usp_tracer *tracer, pid_t pid, pid_t tid, uint64_t period_ns);

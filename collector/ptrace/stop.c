@@ -102,11 +102,9 @@ static uint64_t time_queued(const struct usp_stopper *stopper)
 	return field ? strtoull(field, NULL, 10) : 0;
 }
 
-void usp_stopper_nudge(const struct usp_stopper *stopper, uint64_t span_ns)
+static void set_nudges(const struct usp_stopper *stopper, uint64_t period_ns)
 {
-	const struct itimerspec times = { .it_interval = usp_timespec(NUDGE_PERIOD_NS),
-					  .it_value =
-						  usp_timespec(USP_MIN(span_ns, NUDGE_PERIOD_NS)) };
+	const struct itimerspec times = { usp_timespec(period_ns), usp_timespec(period_ns) };
 	timer_settime(stopper->timer, 0, &times, NULL);
 }
 
@@ -120,7 +118,7 @@ int usp_stopper_seize(struct usp_stopper *stopper, pid_t pid, pid_t tid)
 	stopper->pid = pid;
 	stopper->tid = tid;
 	stopper->queued_ns = time_queued(stopper);
-	usp_stopper_nudge(stopper, NUDGE_PERIOD_NS);
+	set_nudges(stopper, NUDGE_PERIOD_NS);
 	return 0;
 }
 
@@ -229,7 +227,7 @@ bool usp_stop_cut_transfer(const struct usp_stopped_thread *thread)
 static void forget(struct usp_stopper *stopper)
 {
 	stopper->pid = stopper->tid = 0;
-	timer_settime(stopper->timer, 0, &(struct itimerspec){ 0 }, NULL);
+	set_nudges(stopper, 0);
 }
 
 enum usp_stop_state usp_stopper_await(struct usp_stopper *stopper, struct usp_stopped_thread *ret)

@@ -46,8 +46,6 @@ int usp_stopper_probe(pid_t pid);
 // Traces the thread, which runs on. Returns 0 or an errno.
 int usp_stopper_seize(struct usp_stopper *stopper, pid_t pid, pid_t tid);
 void usp_stopper_interrupt(const struct usp_stopper *stopper);
-// Has the next wait end that soon.
-void usp_stopper_nudge(const struct usp_stopper *stopper, uint64_t span_ns);
 // Waits for a few milliseconds at most. A system call that the stop has made fail is set to start
 // again.
 enum usp_stop_state usp_stopper_await(struct usp_stopper *stopper, struct usp_stopped_thread *ret);

@@ -213,17 +213,6 @@ enum usp_stop_state usp_errand_await(struct usp_errand *errand, uint64_t span_ns
 	return state;
 }
 
-struct usp_sample *usp_errand_capture_wait(struct usp_errand *errand, pid_t pid, pid_t tid,
-					   const struct usp_blocked_call *call)
-{
-	struct usp_sample draft = {
-		.pid = pid, .tid = tid, .held = true, .arch = usp_arch_host(), .regs.pc = call->pc
-	};
-	usp_regs_set(&draft.regs, draft.arch->sp_reg, call->sp);
-	usp_capture_stopped(errand->kit->capturer, &draft);
-	return draft.capture_plan ? usp_sample_create(&draft) : NULL;
-}
-
 void usp_errand_capture(struct usp_errand *errand, struct usp_report *report, int signal)
 {
 	const struct usp_stopped_thread *thread = &report->thread;

@@ -7,7 +7,6 @@
 #include "collector/pauses.h"
 #include "second_opinion.h"
 #include "stop.h"
-#include "target/system_calls.h"
 
 #include <pthread.h>
 
@@ -94,8 +93,5 @@ void usp_errand_sleep(const struct usp_errand *errand, uint64_t until_ns);
 // Waits for the seized thread to stop. If it returns USP_STOP_AWAITED, the errand must end.
 enum usp_stop_state usp_errand_await(struct usp_errand *errand, uint64_t span_ns,
 				     struct usp_stopped_thread *ret);
-// Reads a thread that is blocked in the call, without its knowing. It may give NULL.
-struct usp_sample *usp_errand_capture_wait(struct usp_errand *errand, pid_t pid, pid_t tid,
-					   const struct usp_blocked_call *call);
 // Reads the report's stopped thread, lets it go on with `signal`, and then finishes the sample.
 void usp_errand_capture(struct usp_errand *errand, struct usp_report *report, int signal);
