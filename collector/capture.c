@@ -455,7 +455,23 @@ struct usp_sample *usp_capture_finish(struct usp_capturer *capturer, const struc
 	return usp_sample_create(&again);
 }
 
-void usp_capture_blocked(struct usp_capturer *capturer, struct usp_sample *draft)
+// A wait that must not be stopped shows no frame pointer, but the stack above may.
+static void find_frame_pointer(struct usp_capturer *capturer, struct usp_sample *draft)
+{
+	const struct usp_frame last = draft->walk.frames[draft->walk.count - 1];
+	struct usp_step_hook hook;
+	draft->slice = copy_stack(capturer, stack_pointer(draft), 2 * WINDOW_SIZE);
+	use_slice(capturer, draft);
+	struct usp_unwind_request request = start_walk(capturer, draft, &hook);
+	request.in_hold = false;
+	uint64_t fp =
+		usp_unwind_find_frame_pointer(capturer->unwinder, &request, last, &draft->walk);
+	if (fp)
+		usp_regs_set(&draft->regs, draft->arch->fp_reg, fp);
+	unwind(capturer, draft, false);
+}
+
+void usp_capture_blocked(struct usp_capturer *capturer, struct usp_sample *draft, bool may_search)
 {
 	struct usp_plan *plan = draft->capture_plan = plan_for(capturer, draft->pid);
 	if (!plan)
@@ -465,6 +481,10 @@ void usp_capture_blocked(struct usp_capturer *capturer, struct usp_sample *draft
 		draft->slice = copy_stack(capturer, stack_pointer(draft), STILL_SLICE_SIZE);
 		use_slice(capturer, draft);
 		unwind(capturer, draft, false);
+		if (may_search && !round &&
+		    (draft->walk.stop == USP_STOP_BAD_FRAME ||
+		     draft->walk.stop == USP_STOP_NO_RULE))
+			find_frame_pointer(capturer, draft);
 		if (!capture_runtimes(capturer, draft) || round)
 			break;
 		usp_tracker_prepare(capturer->tracker, capturer->wake_fd < 0);

@@ -37,7 +37,7 @@ void usp_capture_stopped(struct usp_capturer *capturer, struct usp_sample *draft
 struct usp_sample *usp_capture_finish(struct usp_capturer *capturer, const struct usp_sample *draft,
 				      const struct usp_step_hook *last_resort);
 // For a thread that is blocked, and knows nothing of us. The caller is the tracker's thread, and
-// rules and layouts are worked out on the spot.
-void usp_capture_blocked(struct usp_capturer *capturer, struct usp_sample *draft);
+// rules and layouts are worked out on the spot. With `may_search`, so is a missing frame pointer.
+void usp_capture_blocked(struct usp_capturer *capturer, struct usp_sample *draft, bool may_search);
 // Whether a runtime could not tell its frames.
 bool usp_capture_in_doubt(const struct usp_sample *sample);

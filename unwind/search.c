@@ -517,6 +517,40 @@ bool usp_unwind_search(struct usp_unwinder *unwinder, const struct usp_unwind_re
 	return true;
 }
 
+uint64_t usp_unwind_find_frame_pointer(struct usp_unwinder *unwinder,
+				       const struct usp_unwind_request *request,
+				       struct usp_frame frame, struct usp_walk *scratch)
+{
+	struct usp_search search = { 0 };
+	struct searcher searcher = {
+		.unwinder = unwinder,
+		.request = request,
+		.search = &search,
+		.walk = scratch,
+		.calls = { &unwinder->calls, &unwinder->graph.decoder, request, 0, false },
+	};
+	unwinder->nodes.count = 0;
+	usp_map_clear(&unwinder->node_indexes);
+	if (request->arch->link_reg != USP_REG_COUNT || !request->space->count ||
+	    scratch->capacity < 2)
+		return 0;
+	build_tree(&searcher);
+	uint64_t fp = 0;
+	usp_vector_each (node, &unwinder->nodes) {
+		if (node->sp <= frame.sp || node->depth < START_DEPTH - 1)
+			continue;
+		searcher.calls.spent = 0;
+		const struct usp_call_reach reach =
+			usp_call_follow(&searcher.calls, node->call, usp_frame_address(&frame));
+		if (!reach.includes_wanted && (node->has_callee || !reach.is_open))
+			continue;
+		if (fp)
+			return 0;
+		fp = node->sp - 2 * WORD;
+	}
+	return searcher.steps > STEPS_MAX ? 0 : fp;
+}
+
 bool usp_unwind_calls_agree(struct usp_unwinder *unwinder, const struct usp_unwind_request *request,
 			    const struct usp_walk *walk)
 {

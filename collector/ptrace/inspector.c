@@ -7,7 +7,7 @@
 #include <errno.h>
 
 #define SLOW_MAPS_NS (300 * USP_US)
-enum { MAPS_REST_FACTOR = 4, MAX_STOPPED_STACKS = 16384 };
+enum { MAPS_REST_FACTOR = 4, SEARCH_REST_FACTOR = 20, MAX_STOPPED_STACKS = 16384 };
 
 struct map_reading {
 	uint64_t faults, end_ns, cost_ns;
@@ -26,6 +26,8 @@ struct usp_error *usp_inspector_init(struct usp_inspector *inspector,
 		.tracker = tracker,
 		.capturer = usp_capturer_create(settings, tracker, wake_fd),
 		.may_stop = true,
+		// Without a later chance there is no rest.
+		.search_rest = wake_fd < 0 ? 0 : SEARCH_REST_FACTOR,
 	};
 	usp_task_files_init(&inspector->files, USP_MAX_OPEN_TASKS);
 	return usp_tracer_init(&inspector->tracer, settings, tracker, wake_fd, child);
@@ -87,12 +89,13 @@ bool usp_inspector_refresh_mappings(struct usp_inspector *inspector, pid_t pid, 
 	return found;
 }
 
-static struct usp_sample *capture(struct usp_inspector *inspector, struct usp_sample draft)
+static struct usp_sample *capture(struct usp_inspector *inspector, struct usp_sample draft,
+				  bool may_search)
 {
 	draft.arch = usp_arch_host();
 	draft.time_ns = usp_now_ns();
 	draft.held = true;
-	usp_capture_blocked(inspector->capturer, &draft);
+	usp_capture_blocked(inspector->capturer, &draft, may_search);
 	if (!draft.capture_plan)
 		return NULL;
 	// Nothing will unwind it again, and a waiting stack may be kept for long.
@@ -121,17 +124,6 @@ static bool read_blocked_call(struct usp_inspector *inspector, pid_t pid, pid_t 
 	return usp_blocked_call_parse(text, ret) &&
 	       (ret->number >= 0 || !inspector->has_other_errands ||
 		(usp_proc_stat(pid, tid, &stat) && stat.state != 't' && stat.state != 'R'));
-}
-
-static bool read_blocked_regs(struct usp_inspector *inspector, pid_t pid, pid_t tid,
-			      struct usp_regs *ret)
-{
-	struct usp_blocked_call call;
-	if (!read_blocked_call(inspector, pid, tid, &call))
-		return false;
-	*ret = (struct usp_regs){ .pc = call.pc };
-	usp_regs_set(ret, usp_arch_host()->sp_reg, call.sp);
-	return true;
 }
 
 bool usp_inspector_is_blocked(struct usp_inspector *inspector, pid_t pid, pid_t tid)
@@ -175,6 +167,17 @@ static uint64_t place_of(const struct usp_sample *sample, size_t count)
 	return hash;
 }
 
+static void remember_frame_pointer(struct usp_inspector *inspector, const struct usp_sample *whole,
+				   uint64_t place, uint64_t fp)
+{
+	if (inspector->stopped_stacks.count >= MAX_STOPPED_STACKS) {
+		usp_map_deinit(&inspector->frame_pointers);
+		usp_map_deinit(&inspector->stopped_stacks);
+	}
+	usp_map_put(&inspector->stopped_stacks, place_of(whole, whole->walk.count));
+	usp_map_put(&inspector->frame_pointers, place)->number = fp;
+}
+
 // A thread that waits through the same calls, at the same depth of the stack, has the same frame
 // pointer as when a stop showed it. So one stop serves all the waits with one stack.
 static void learn_frame_pointer(struct usp_inspector *inspector, const struct usp_sample *sample)
@@ -184,12 +187,7 @@ static void learn_frame_pointer(struct usp_inspector *inspector, const struct us
 	if (!wanted || wanted->number >= sample->walk.count ||
 	    !usp_regs_get(&sample->regs, sample->arch->fp_reg, &fp))
 		return;
-	if (inspector->stopped_stacks.count >= MAX_STOPPED_STACKS) {
-		usp_map_deinit(&inspector->frame_pointers);
-		usp_map_deinit(&inspector->stopped_stacks);
-	}
-	usp_map_put(&inspector->stopped_stacks, place_of(sample, sample->walk.count));
-	usp_map_put(&inspector->frame_pointers, place_of(sample, wanted->number))->number = fp;
+	remember_frame_pointer(inspector, sample, place_of(sample, wanted->number), fp);
 }
 
 // Takes over a sample that lacks registers, and returns a whole one in its place if it can.
@@ -201,7 +199,7 @@ static struct usp_sample *retry_with_frame_pointer(struct usp_inspector *inspect
 	if (!known)
 		return part;
 	usp_regs_set(&draft.regs, part->arch->fp_reg, known->number);
-	struct usp_sample *whole = capture(inspector, draft);
+	struct usp_sample *whole = capture(inspector, draft, false);
 	// After alloca, other callers may come to the same depth, and the old pointer then leads to
 	// dead frames. But their call has overwritten a return address of the stack that was seen.
 	bool is_better =
@@ -211,20 +209,53 @@ static struct usp_sample *retry_with_frame_pointer(struct usp_inspector *inspect
 	return is_better ? whole : part;
 }
 
+// The same, for a wait that no stop may interrupt. What it finds serves later waits too.
+static struct usp_sample *search_for_frame_pointer(struct usp_inspector *inspector,
+						   struct usp_sample draft, struct usp_sample *part)
+{
+	const uint64_t place = place_of(part, part->walk.count);
+	if (usp_now_ns() < inspector->next_search_ns)
+		return part;
+	const uint64_t start_ns = usp_now_ns();
+	struct usp_sample *whole = capture(inspector, draft, true);
+	uint64_t fp;
+	if (!whole || lacks_registers(whole) ||
+	    !usp_regs_get(&whole->regs, whole->arch->fp_reg, &fp)) {
+		inspector->next_search_ns =
+			usp_now_ns() + (usp_now_ns() - start_ns) * inspector->search_rest;
+		usp_sample_destroy(whole);
+		return part;
+	}
+	remember_frame_pointer(inspector, whole, place, fp);
+	usp_sample_destroy(part);
+	return whole;
+}
+
+static bool may_stop(const struct usp_inspector *inspector, pid_t pid, pid_t tid,
+		     const struct usp_blocked_call *call)
+{
+	return inspector->may_stop && usp_wait_survives_stop(pid, tid, call);
+}
+
 struct usp_sample *usp_inspect_blocked(struct usp_inspector *inspector, pid_t pid, pid_t tid,
 				       bool *wants_stop_ret)
 {
 	struct usp_sample draft = { .pid = pid, .tid = tid, .activity = USP_ACTIVITY_WAITING };
 	struct usp_proc_times before, after;
+	struct usp_blocked_call call;
 	*wants_stop_ret = false;
 	if (!usp_task_files_times(&inspector->files, pid, tid, &before) ||
-	    !read_blocked_regs(inspector, pid, tid, &draft.regs) ||
+	    !read_blocked_call(inspector, pid, tid, &call) ||
 	    !usp_inspector_refresh_mappings(inspector, pid, tid))
 		return NULL;
+	draft.regs.pc = call.pc;
+	usp_regs_set(&draft.regs, usp_arch_host()->sp_reg, call.sp);
 	bool recalled = recall_registers(inspector, tid, before.runs, &draft.regs);
-	struct usp_sample *sample = capture(inspector, draft);
+	struct usp_sample *sample = capture(inspector, draft, false);
 	if (sample && !recalled && lacks_registers(sample))
 		sample = retry_with_frame_pointer(inspector, draft, sample);
+	if (sample && !recalled && lacks_registers(sample) && !may_stop(inspector, pid, tid, &call))
+		sample = search_for_frame_pointer(inspector, draft, sample);
 	if (!usp_task_files_times(&inspector->files, pid, tid, &after) ||
 	    after.runs != before.runs) {
 		usp_sample_destroy(sample);
@@ -297,8 +328,8 @@ const struct usp_sample *usp_inspector_take_stop(struct usp_inspector *inspector
 bool usp_inspector_stop_in_wait(struct usp_inspector *inspector, pid_t pid, pid_t tid)
 {
 	struct usp_blocked_call call;
-	return inspector->may_stop && read_blocked_call(inspector, pid, tid, &call) &&
-	       usp_wait_survives_stop(pid, tid, &call) &&
+	return read_blocked_call(inspector, pid, tid, &call) &&
+	       may_stop(inspector, pid, tid, &call) &&
 	       usp_interrupt_start(&inspector->tracer, pid, tid, &call);
 }
 

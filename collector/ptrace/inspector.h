@@ -22,6 +22,7 @@ struct usp_inspector {
 	// What stops have shown, by the part of a waiting stack that can be unwound without it.
 	struct usp_map frame_pointers;
 	struct usp_map stopped_stacks; // The hashes of the whole stacks at those stops.
+	uint64_t next_search_ns, search_rest; // After one that found no frame pointer.
 	struct usp_map wanted_frames; // For each tid that wants a stop, the frames in that part.
 };
 

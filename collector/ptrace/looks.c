@@ -114,6 +114,7 @@ static bool was_running(struct looks *looks, uint64_t arrival_ns, struct sight *
 		return false;
 	usp_task_text_number(status, "\nvoluntary_ctxt_switches:", 10, &sight->naps);
 	usp_task_text_number(status, "\nnonvoluntary_ctxt_switches:", 10, &sight->preemptions);
+	sight->naps -= looks->list->stop_counts[thread->tid % USP_STOP_COUNT_SLOTS];
 	sight->code_kib = usp_watched_code_kib(status);
 	sight->known = known_of(looks, thread->tid);
 	return arrival_ns ||
@@ -183,7 +184,7 @@ static enum outcome stop(struct looks *looks, const struct sight *sight, struct 
 		return errand->stopper.tid ? STILL_SEIZED : NOT_STOPPED;
 	const bool had_cpu = looks->is_remote && count_runs(looks, thread) == sight->runs;
 	usp_errand_capture(errand, report, report->thread.signal);
-	sight->known->naps++;
+	looks->list->stop_counts[thread->tid % USP_STOP_COUNT_SLOTS]++;
 	const struct usp_stopped_thread *stopped = &report->thread;
 	if (stopped->in_system_call &&
 	    usp_call_effect_of(stopped->call_number) != USP_CALL_UNHARMED)
@@ -271,6 +272,12 @@ static bool look(struct looks *looks, struct sight *sight, uint64_t gap_ns, uint
 	if (report.sample)
 		report.sample->weight = gap_ns + late_ns;
 	const bool failed = report.sample && !report.sample->held;
+	// Another CPU has taken the thread, whatever it was doing. So the other looks are a fair
+	// choice.
+	if (failed && is_held && !report.refusal) {
+		usp_sample_destroy(report.sample);
+		report.sample = NULL;
+	}
 	looks->failures += FAILURE_WEIGHT * ((float)failed - looks->failures);
 	if (looks->hold == USP_HOLD_PTRACE && looks->failures > FAILURES_TO_LEAVE)
 		leave_cpu(looks);

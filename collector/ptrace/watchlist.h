@@ -20,11 +20,15 @@ struct usp_watched_threads {
 	size_t count, capacity;
 };
 
+enum { USP_STOP_COUNT_SLOTS = 509 };
+
 struct usp_watchlist {
 	pthread_mutex_t lock;
 	struct usp_watched_threads threads;
 	// A stop has met a system call that it could disturb, so one can be called by a pointer.
 	atomic_bool pointers_lead_to_calls;
+	// By thread id. The kernel counts a stop as a nap.
+	_Atomic uint64_t stop_counts[USP_STOP_COUNT_SLOTS];
 };
 
 void usp_watchlist_init(struct usp_watchlist *list);

@@ -42,6 +42,11 @@ struct usp_search {
 // the walk begins with a stand-in for it, whose pc is 0 and which is never proved.
 bool usp_unwind_search(struct usp_unwinder *unwinder, const struct usp_unwind_request *request,
 		       struct usp_search *search, struct usp_walk *walk);
+// For a frame that is found by its frame pointer alone, as after alloca: that pointer, if just one
+// call in the slice can have made the frame, or else 0. It overwrites `scratch`. Not during a hold.
+uint64_t usp_unwind_find_frame_pointer(struct usp_unwinder *unwinder,
+				       const struct usp_unwind_request *request,
+				       struct usp_frame frame, struct usp_walk *scratch);
 // Tells of a walk from registers. A call through a pointer can lead anywhere, so the remains of any
 // call at the same depth seem to hang from it. Exact walks show where each belongs.
 void usp_unwind_note_calls(struct usp_unwinder *unwinder, const struct usp_walk *walk);
