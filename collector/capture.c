@@ -345,7 +345,7 @@ bool usp_capture_in_kernel(struct usp_capturer *capturer, struct usp_sample *dra
 }
 
 void usp_capture_search(struct usp_capturer *capturer, struct usp_sample *draft,
-			struct usp_stack_bounds bounds)
+			struct usp_stack_bounds bounds, const struct usp_fragile_sites *sites)
 {
 	struct usp_plan *plan = draft->capture_plan = plan_for(capturer, draft->pid);
 	draft->arch = usp_arch_host();
@@ -357,7 +357,7 @@ void usp_capture_search(struct usp_capturer *capturer, struct usp_sample *draft,
 		const struct usp_unwind_request request = start_walk(capturer, draft, &hook);
 		if (bounds.high)
 			usp_stack_search_all(capturer->unwinder, &request, &capturer->stack, draft,
-					     bounds);
+					     bounds, sites);
 		else
 			usp_stack_search(capturer->unwinder, &request, &capturer->stack, draft);
 		if (!draft->search.is_unfinished)

@@ -28,7 +28,7 @@ bool usp_capture_in_kernel(struct usp_capturer *capturer, struct usp_sample *dra
 // For a thread that is held and may be anywhere: searches all of its stack, which tells the risk of
 // a stop. With empty bounds, only the usual places are searched.
 void usp_capture_search(struct usp_capturer *capturer, struct usp_sample *draft,
-			struct usp_stack_bounds bounds);
+			struct usp_stack_bounds bounds, const struct usp_fragile_sites *sites);
 // After that, has the runtimes copy their frames, if there is to be no stop.
 void usp_capture_searched(struct usp_capturer *capturer, struct usp_sample *draft);
 // For a thread that is stopped, of which only registers are known.

@@ -208,16 +208,28 @@ static void search_stacks(const struct search *search, union hints *hints)
 	search_around(search, hints->stacks, NEAR_REACH);
 }
 
+static bool has_return_address(const struct usp_unwind_request *request, uint64_t page_addr)
+{
+	uint64_t words[PAGE_SIZE / sizeof(uint64_t)];
+	if (!usp_memory_read(request->memory, page_addr, words, sizeof(words)))
+		return true;
+	for (size_t i = 0; i < USP_COUNT(words); i++)
+		if (words[i] && usp_space_find(request->space, words[i]))
+			return true;
+	return false;
+}
+
 bool usp_stack_search_all(struct usp_unwinder *unwinder, const struct usp_unwind_request *request,
 			  struct usp_buffer *room, struct usp_sample *draft,
-			  struct usp_stack_bounds bounds)
+			  struct usp_stack_bounds bounds, const struct usp_fragile_sites *sites)
 {
 	const struct search search = { unwinder, request, room, draft };
 	bounds.high -= bounds.high % sizeof(uint64_t);
 	read_stack(&search, bounds.low, bounds.high);
-	draft->search = (struct usp_search){ .judges_stop = true };
+	draft->search = (struct usp_search){ .sites = sites };
 	bool found = usp_unwind_search(unwinder, request, &draft->search, &draft->walk);
-	if (request->memory->slice_addr > bounds.low)
+	if (request->memory->slice_addr > bounds.low ||
+	    (bounds.far_page && has_return_address(request, bounds.far_page)))
 		draft->search.risk = USP_RISK_UNKNOWN;
 	return found;
 }

@@ -17,9 +17,10 @@ bool usp_stack_search(struct usp_unwinder *unwinder, const struct usp_unwind_req
 
 struct usp_stack_bounds {
 	uint64_t low, high;
+	uint64_t far_page; // A page in use far below these, or 0. Ruby touches its stack's last.
 };
 
 // The same for all that a thread has ever used of its stack, which also tells the risk of a stop.
 bool usp_stack_search_all(struct usp_unwinder *unwinder, const struct usp_unwind_request *request,
 			  struct usp_buffer *room, struct usp_sample *draft,
-			  struct usp_stack_bounds bounds);
+			  struct usp_stack_bounds bounds, const struct usp_fragile_sites *sites);

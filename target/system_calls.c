@@ -91,6 +91,11 @@ enum usp_call_effect usp_call_effect_of(long number)
 	}
 }
 
+bool usp_call_reads_cpu_clock(long number)
+{
+	return number == SYS_clock_gettime || number == SYS_getrusage || number == SYS_times;
+}
+
 // The text has the call's number, its arguments if that is not -1, then sp and pc.
 bool usp_blocked_call_parse(const char *text, struct usp_blocked_call *ret)
 {

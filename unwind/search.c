@@ -204,8 +204,8 @@ static void want_rule(struct searcher *searcher, struct usp_call call)
 static void lose_branch(struct searcher *searcher, struct usp_call call, bool used_register)
 {
 	add_end_mark(searcher, used_register, LOST_END);
-	searcher->lost_fragile_call |= searcher->search->judges_stop &&
-				       usp_call_follow(&searcher->calls, call, 0).is_fragile;
+	searcher->lost_fragile_call |=
+		searcher->search->sites && usp_call_follow(&searcher->calls, call, 0).is_fragile;
 }
 
 static bool is_root(const struct searcher *searcher, const struct usp_frame *frame,
@@ -416,6 +416,14 @@ static bool is_foreign_call(const struct searcher *searcher, const struct usp_se
 	       usp_starts_with(mapping->module->name, "libffi");
 }
 
+static bool calls_main(const struct searcher *searcher, const struct usp_search_node *node)
+{
+	const struct usp_space *space = searcher->request->space;
+	return node->depth == START_DEPTH &&
+	       usp_space_find(space, node->pc - 1) ==
+		       usp_space_find(space, node_at(searcher, node->parent)->pc - 1);
+}
+
 static enum usp_risk judge_branch(struct searcher *searcher, const struct usp_search_node *leaf)
 {
 	enum usp_risk risk = USP_RISK_NONE;
@@ -424,11 +432,12 @@ static enum usp_risk judge_branch(struct searcher *searcher, const struct usp_se
 	     node = node_at(searcher, node->parent)) {
 		const struct usp_call_reach reach =
 			usp_call_follow(&searcher->calls, node->call, 0);
-		if (reach.is_fragile)
+		if (reach.is_fragile ||
+		    searcher->search->sites->addrs[node->pc % USP_FRAGILE_SITE_SLOTS] == node->pc)
 			return USP_RISK_CALL;
 		if ((node == leaf && reach.switches_stack) || is_foreign_call(searcher, node))
 			risk = USP_RISK_UNKNOWN;
-		else if (reach.is_open)
+		else if (reach.is_open && !calls_main(searcher, node))
 			risk = USP_MAX(risk, USP_RISK_POINTER);
 	}
 	return risk;
@@ -499,7 +508,7 @@ bool usp_unwind_search(struct usp_unwinder *unwinder, const struct usp_unwind_re
 	const struct usp_search_node *node = ends.best ? ends.best : deepest_node(&searcher);
 	walk->count = search->first_proved = 0;
 	search->is_settled = search->shows_system_call = false;
-	search->risk = search->judges_stop ? judge_stop(&searcher) : USP_RISK_UNKNOWN;
+	search->risk = search->sites ? judge_stop(&searcher) : USP_RISK_UNKNOWN;
 	search->is_unfinished = searcher.lacks_rule || searcher.calls.gave_up;
 	if (search->is_unfinished || searcher.steps > STEPS_MAX) {
 		ends = (struct ends){ 0 };

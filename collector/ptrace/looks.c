@@ -23,14 +23,14 @@ enum {
 	COSTS_TO_AVERAGE = 16,
 	MAX_TRIES = 4,
 	OPEN_TASKS = 16,
-	MAX_SEARCHED_STACK = 4 << 20,
 	MAX_KNOWN_THREADS = 1024,
 };
 
 // What the last look at a thread saw.
 struct known {
 	uint64_t naps, preemptions;
-	uint64_t faults, stack_top, floor;
+	uint64_t faults;
+	struct usp_stack_bounds stack;
 };
 
 struct looks {
@@ -137,24 +137,14 @@ static bool find_thread(struct looks *looks, struct sight *ret)
 	return false;
 }
 
-// A read below the pages in use could make the kernel grow the stack.
+// A thread gets no further down its stack without a page fault.
 static struct usp_stack_bounds stack_in_use(const struct sight *sight)
 {
-	const struct usp_watched *thread = sight->thread;
 	struct known *known = sight->known;
-	if (!thread->stack.high)
-		return thread->stack;
-	if (known->stack_top != thread->stack.high || !known->floor) {
-		known->stack_top = known->floor = thread->stack.high;
-		known->faults = UINT64_MAX;
-	}
-	if (known->faults != sight->stat.faults)
-		known->floor = usp_proc_lowest_used(thread->pid, thread->tid, thread->stack.low,
-						    known->floor - known->floor % getpagesize());
+	if (known->faults != sight->stat.faults || known->stack.high != sight->thread->stack.high)
+		known->stack = usp_watched_stack_in_use(sight->thread);
 	known->faults = sight->stat.faults;
-	if (known->stack_top - known->floor > MAX_SEARCHED_STACK)
-		return (struct usp_stack_bounds){ 0, 0 };
-	return (struct usp_stack_bounds){ known->floor, known->stack_top };
+	return known->stack;
 }
 
 static bool may_stop(const struct looks *looks, const struct sight *sight, enum usp_risk risk)
@@ -162,7 +152,7 @@ static bool may_stop(const struct looks *looks, const struct sight *sight, enum 
 	if (looks->hold == USP_HOLD_PTRACE)
 		return risk != USP_RISK_CALL || !sight->thread->calls_are_live;
 	return looks->hold == USP_HOLD_AUTO && sight->code_kib == sight->thread->code_kib &&
-	       risk <= (looks->list->pointers_lead_to_calls ? USP_RISK_NONE : USP_RISK_POINTER);
+	       risk <= (sight->thread->is_calm ? USP_RISK_POINTER : USP_RISK_NONE);
 }
 
 enum outcome { STOPPED, NOT_STOPPED, STILL_SEIZED };
@@ -187,8 +177,9 @@ static enum outcome stop(struct looks *looks, const struct sight *sight, struct 
 	looks->list->stop_counts[thread->tid % USP_STOP_COUNT_SLOTS]++;
 	const struct usp_stopped_thread *stopped = &report->thread;
 	if (stopped->in_system_call &&
-	    usp_call_effect_of(stopped->call_number) != USP_CALL_UNHARMED)
-		looks->list->pointers_lead_to_calls = true;
+	    usp_call_effect_of(stopped->call_number) != USP_CALL_UNHARMED && report->sample &&
+	    report->sample->walk.count > 1)
+		usp_fragile_sites_add(&looks->list->sites, report->sample->walk.frames[1].pc);
 	// Seen from afar, a sleeper that waits for a CPU stops as it leaves its sleep.
 	if (looks->is_remote && (stopped->was_waiting || (stopped->in_system_call && !had_cpu))) {
 		usp_sample_destroy(report->sample);
@@ -211,7 +202,7 @@ static bool sample(struct looks *looks, const struct sight *sight, bool is_held,
 	enum outcome outcome = NOT_STOPPED;
 	is_held &= sight->stat.stack_addr == sight->thread->exec_stack_addr;
 	if (is_held && !looks->is_remote)
-		usp_capture_search(capturer, &draft, stack_in_use(sight));
+		usp_capture_search(capturer, &draft, stack_in_use(sight), &looks->list->sites);
 	if (is_held && may_stop(looks, sight, draft.search.risk))
 		outcome = stop(looks, sight, report);
 	if (report->pause_ns)
@@ -274,7 +265,11 @@ static bool look(struct looks *looks, struct sight *sight, uint64_t gap_ns, uint
 	const bool failed = report.sample && !report.sample->held;
 	// Another CPU has taken the thread, whatever it was doing. So the other looks are a fair
 	// choice.
-	if (failed && is_held && !report.refusal) {
+	const bool was_taken = failed && is_held && !report.refusal;
+	// Such a call is over at once, but it makes the scheduler notice that a look is waiting.
+	const bool was_lured = report.pause_ns && late_ns > 2 * looks->promptness.usual_ns &&
+			       usp_call_reads_cpu_clock(report.thread.call_number);
+	if (was_taken || was_lured) {
 		usp_sample_destroy(report.sample);
 		report.sample = NULL;
 	}

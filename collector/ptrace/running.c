@@ -5,6 +5,7 @@
 
 // The kernel's clock goes in steps of 10 ms.
 #define KERNEL_CLOCK_LAG_NS (20 * USP_MS)
+#define CALM_NS (2 * KERNEL_CLOCK_LAG_NS)
 #define FOREIGN_CPU_LASTS_NS USP_SECOND
 
 // A new thread tells the kernel of its robust list only once it runs.
@@ -31,8 +32,9 @@ void usp_running_note(struct ptrace_source *sampler, struct process *process, st
 	struct usp_watched *watched = &thread->watched;
 	refresh_code(sampler, process, thread->tid);
 	if (watched->tid)
-		thread->weights.kernel_ns +=
-			stat->kernel_ns - USP_MIN(stat->kernel_ns, thread->kernel_ns);
+		usp_weights_add_kernel_time(&thread->weights,
+					    stat->kernel_ns -
+						    USP_MIN(stat->kernel_ns, thread->kernel_ns));
 	thread->kernel_ns = stat->kernel_ns;
 	if (watched->exec_stack_addr != stat->stack_addr) {
 		*watched = (struct usp_watched){ .exec_stack_addr = stat->stack_addr };
@@ -70,6 +72,7 @@ void usp_running_publish(struct ptrace_source *sampler)
 			if (!thread->watched.tid)
 				continue;
 			thread->watched.code_kib = process->code_kib;
+			thread->watched.is_calm = thread->weights.calm_ns >= CALM_NS;
 			thread->watched.calls_are_live =
 				usp_weights_explain_calls(&thread->weights, KERNEL_CLOCK_LAG_NS);
 			*usp_vector_add(threads) = thread->watched;

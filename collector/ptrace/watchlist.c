@@ -5,8 +5,11 @@
 
 #include <sys/syscall.h>
 
-// Nothing else is mapped this close below a process's first stack.
-enum { FIRST_STACK_SIZE = 16 << 20 };
+enum {
+	// Nothing else is mapped this close below a process's first stack.
+	FIRST_STACK_SIZE = 16 << 20,
+	MAX_SEARCHED_SIZE = 4 << 20,
+};
 
 void usp_watchlist_init(struct usp_watchlist *list)
 {
@@ -52,7 +55,7 @@ static bool has_go(const struct usp_space *space)
 struct usp_stack_bounds usp_watched_find_stack(const struct usp_plan *plan, pid_t tid,
 					       const struct usp_proc_stat *stat)
 {
-	const struct usp_stack_bounds none = { 0, 0 };
+	const struct usp_stack_bounds none = { 0 };
 	const pid_t pid = plan->image->remote.pid;
 	uint64_t head = 0, start = 0;
 	size_t size;
@@ -65,10 +68,30 @@ struct usp_stack_bounds usp_watched_find_stack(const struct usp_plan *plan, pid_
 	     syscall(SYS_get_robust_list, tid, &head, &size)))
 		return none;
 	if (head && (start = usp_proc_guarded_start(pid, tid, head)))
-		return (struct usp_stack_bounds){ start, head };
+		return (struct usp_stack_bounds){ .low = start, .high = head };
 	if (tid != pid || stat->stack_addr < FIRST_STACK_SIZE)
 		return none;
-	return (struct usp_stack_bounds){ stat->stack_addr - FIRST_STACK_SIZE, stat->stack_addr };
+	return (struct usp_stack_bounds){ .low = stat->stack_addr - FIRST_STACK_SIZE,
+					  .high = stat->stack_addr };
+}
+
+struct usp_stack_bounds usp_watched_stack_in_use(const struct usp_watched *thread)
+{
+	const struct usp_stack_bounds none = { 0 };
+	const uint64_t page_size = getpagesize(), high = thread->stack.high;
+	const uint64_t top_page = high - high % page_size;
+	if (!high)
+		return none;
+	struct usp_stack_bounds used = {
+		.low = usp_proc_lowest_used(thread->pid, thread->tid, thread->stack.low, top_page),
+		.high = high,
+	};
+	if (used.low && high - used.low > MAX_SEARCHED_SIZE) {
+		used.far_page = used.low;
+		used.low = usp_proc_lowest_used(thread->pid, thread->tid, used.low + page_size,
+						top_page);
+	}
+	return high - used.low > MAX_SEARCHED_SIZE ? none : used;
 }
 
 uint64_t usp_watched_code_kib(const char *status)

@@ -18,11 +18,19 @@ void usp_weights_add_time(struct usp_weights *weights, int64_t cpu_ns)
 	weights->owed_ns += cpu_ns;
 	weights->total_ns += cpu_ns;
 	weights->recent_ns += cpu_ns;
+	weights->calm_ns += cpu_ns;
 	if (weights->recent_ns < RECENT_NS)
 		return;
 	weights->recent_ns = 0;
 	weights->kernel_ns /= 2;
 	weights->calling_ns /= 2;
+}
+
+void usp_weights_add_kernel_time(struct usp_weights *weights, uint64_t kernel_ns)
+{
+	weights->kernel_ns += kernel_ns;
+	if (kernel_ns)
+		weights->calm_ns = 0;
 }
 
 bool usp_weights_explain_calls(const struct usp_weights *weights, uint64_t lag_ns)

@@ -11,9 +11,11 @@ struct usp_weights {
 	int64_t fraction_ns; // Of a period, from its last sample.
 	// Of late: its kernel time, and the time of the looks whose stack showed a system call.
 	uint64_t kernel_ns, calling_ns, recent_ns;
+	uint64_t calm_ns; // Its CPU time since its kernel time last grew.
 };
 
 void usp_weights_add_time(struct usp_weights *weights, int64_t cpu_ns);
+void usp_weights_add_kernel_time(struct usp_weights *weights, uint64_t kernel_ns);
 // Whether the system calls on its stacks are in progress, and not the remains of earlier ones. The
 // kernel's clock has to show most of their time, but for `lag_ns`.
 bool usp_weights_explain_calls(const struct usp_weights *weights, uint64_t lag_ns);

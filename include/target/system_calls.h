@@ -15,6 +15,7 @@ enum usp_call_effect {
 };
 
 enum usp_call_effect usp_call_effect_of(long number);
+bool usp_call_reads_cpu_clock(long number);
 
 // What /proc/TID/syscall tells of a thread that is not running.
 struct usp_blocked_call {

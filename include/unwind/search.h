@@ -19,11 +19,23 @@ enum usp_risk {
 	USP_RISK_CALL, // A branch ends in one. That may also be the remains of the last.
 };
 
+enum { USP_FRAGILE_SITE_SLOTS = 61 };
+
+// The return addresses of calls through pointers that have led to such a system call. Any thread.
+struct usp_fragile_sites {
+	_Atomic uint64_t addrs[USP_FRAGILE_SITE_SLOTS];
+};
+
+static inline void usp_fragile_sites_add(struct usp_fragile_sites *sites, uint64_t return_addr)
+{
+	sites->addrs[return_addr % USP_FRAGILE_SITE_SLOTS] = return_addr;
+}
+
 struct usp_search {
 	// The last frame of an earlier walk of this stack, at which a branch must end. With a
 	// `root_sp` of 0, any root will do.
 	uint64_t root_pc, root_sp;
-	bool judges_stop; // Whether `risk` is wanted.
+	const struct usp_fragile_sites *sites; // NULL unless `risk` is wanted.
 
 	// The results. Frames from this index outwards are proved. Those before it are only the
 	// likeliest, and so is the whole walk if this is its count.
