@@ -59,3 +59,29 @@ def pytest_unconfigure(config):
     passed, failed, errors, skipped = (
         len(stats.get(kind, ())) for kind in ("passed", "failed", "error", "skipped"))
     print(f"{passed} passed, {failed + errors} failed" + f", {skipped} skipped" * bool(skipped))
+
+
+@pytest.fixture(scope="session")
+def programs():
+    return {}
+
+
+def build_once(box, programs, stage, name):
+    if name not in programs:
+        programs[name] = shutil.move(box.cc(f"record/workloads/{name}.c"), stage / name)
+    return programs[name]
+
+
+@pytest.fixture
+def busy(box, programs, stage):
+    return build_once(box, programs, stage, "busy")
+
+
+@pytest.fixture
+def deny(box, programs, stage):
+    return build_once(box, programs, stage, "deny")
+
+
+@pytest.fixture
+def waits(box, programs, stage):
+    return build_once(box, programs, stage, "waits")

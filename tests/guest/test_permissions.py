@@ -37,11 +37,44 @@ def test_paranoid_2_gives_kernel_time_without_kernel_frames(box):
 
 def test_paranoid_3_falls_back_to_ptrace(box, sysctl):
     sysctl("perf_event_paranoid=3")
-    recording = chains.record(box, seconds=2, flags=["-F", 250])
+    # On arm64 the stack does not show whether a stop is safe, and the chains end in native code.
+    recording = chains.record(box, seconds=2,
+                              flags=["-F", 250, *["--hold=ptrace"] * (box.arch != "x86_64")])
     assert "kernel.perf_event_paranoid=2, not 3" in recording.stderr
     assert "sampling with ptrace" in recording.stderr
     chains.check(recording, verified=0.99, samples=300)
-    assert "sysctl kernel.perf_event_paranoid=2" in box.run(box.unspool, "doctor").stdout
+    advice = box.run(box.unspool, "doctor").stdout
+    assert "sysctl kernel.perf_event_paranoid=2" in advice
+    assert "--cap-add SYS_ADMIN" in advice and "PERFMON" not in advice
+
+
+def test_paranoid_3_gives_interpreted_frames_without_any_stop(box, sysctl):
+    sysctl("perf_event_paranoid=3")
+    stacks = chains.record(box, seconds=1.5, flags=["-F", 250, "--hold=preempt"]).stacks
+    stacks.under("main").require(chains.PYTHON_CHAINS.possible, 1, samples=200)
+    assert stacks.under("a_inner") and stacks.under("b_inner") and not stacks.under("leaf_a")
+
+
+def test_a_scheduler_that_lets_no_waking_thread_preempt(box):
+    """RHEL 8's settings. Newer kernels have none such, and get a profiler at nice 19 instead."""
+    names = ("wakeup_granularity", "min_granularity", "latency")
+    script = f"""
+        cd /proc/sys/kernel
+        for name in {" ".join(names)}; do
+            if [ -e sched_${{name}}_ns ]; then cat sched_${{name}}_ns; echo $1 >sched_${{name}}_ns; fi
+            shift
+        done
+    """
+    earlier = box.run("sh", "-c", script, "sh", 15_000_000, 10_000_000, 24_000_000,
+                      privileged=True).stdout.split()
+    attach = '"$0" "$1" "$2" 60 busy & shift 2; sleep 1; nice -n 19 "$@" -p $! -d 3 -F 999; kill $!'
+    try:
+        recording = (chains.record(box, seconds=3) if earlier
+                     else box.record(via=("sh", "-c", attach, *chains.command(box)[:3])))
+    finally:
+        box.run("sh", "-c", script, "sh", *earlier or [0] * 3, privileged=True)
+    chains.check(recording, verified=0.95)
+    assert "held by stops" in recording.stderr
 
 
 def test_yama_allows_a_command(box, sysctl):

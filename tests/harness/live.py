@@ -1,4 +1,5 @@
 """Watching processes that a test has started."""
+import contextlib
 import os
 import time
 from pathlib import Path
@@ -37,14 +38,17 @@ def wait_for_cpu(pid, seconds):
     wait_until(lambda: cpu_seconds(pid) >= goal)
 
 
-def wait_until_sampling(unspool):
-    def threads():
-        try:
-            return [path.read_text() for path in Path(f"/proc/{unspool.pid}/task").glob("*/comm")]
-        except OSError:
-            return []
+def threads(pid):
+    """Maps each thread's id to its name."""
+    names = {}
+    for path in Path(f"/proc/{pid}/task").glob("*"):
+        with contextlib.suppress(OSError):
+            names[int(path.name)] = (path / "comm").read_text().strip()
+    return names
 
-    wait_until(lambda: "usp-tracker\n" in threads())
+
+def wait_until_sampling(unspool):
+    wait_until(lambda: "usp-tracker" in threads(unspool.pid).values())
 
 
 def read_back(box, *profiles):

@@ -71,7 +71,10 @@ def test_top_without_a_terminal_prints_tables(box, busy):
     target = box.start(busy, "burn", 60)
     rows = box.run(box.unspool, "top", "-p", target.pid, "-d", 1, "-F", 499).stdout.splitlines()
     assert rows[0].startswith(f"busy ({target.pid})")
-    assert re.search(r", whole (99|100)\.\d%, verified ", rows[0])
+    samples, whole = re.search(r"samples (\d+), whole ([\d.]+)%, verified ", rows[0]).groups()
+    # Only a tick in the kernel may lack its stack. Both figures are rounded.
+    kernel_seconds = float(re.search(r"in the kernel ([\d.]+) s", rows[1])[1])
+    assert int(samples) * (99.9 - float(whole)) / 100 <= (kernel_seconds + 0.005) * 499
     assert "in the kernel" in rows[1] and table_of(rows)[1].endswith("native  spin")
 
 

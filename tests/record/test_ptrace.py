@@ -61,9 +61,14 @@ def test_signals_job_control_and_status_are_unchanged(box, busy, flags, env):
 
 @STOPPERS
 def test_go_still_preempts_by_sigurg(box, go_program, flags, env):
-    recording = box.record(go_program, flags=flags, env=env)
+    recording = box.record(go_program, flags=[*flags, "--hold=ptrace"], env=env)
     assert recording.stdout == "collected\n"
     assert recording.stacks.under("main.spin")
+
+
+def test_go_is_not_stopped_by_default(box, go_program):
+    recording = box.record(go_program, env=live.SAMPLERS["ptrace"][1])
+    assert recording.stacks.samples and " stops of " not in recording.stderr
 
 
 @pytest.fixture(scope="module")

@@ -65,13 +65,17 @@ def test_when_others_have_taken_all_locked_memory(box, busy):
 @pytest.mark.parametrize("features", ["multishot_poll,build_id,pidfd,openat2",
                                       "io_uring,process_vm_readv", "perf_event_open,schedstat"])
 def test_without_features_of_new_kernels(box, features):
-    recording = chains.record(box, seconds=1.5, env={"UNSPOOL_DISABLE": features})
+    # On arm64 the stack does not show whether a stop is safe, and the chains end in native code.
+    needs_flag = box.arch != "x86_64" and "perf_event_open" in features
+    recording = chains.record(box, seconds=1.5, flags=["--hold=ptrace"] * needs_flag,
+                              env={"UNSPOOL_DISABLE": features})
     chains.check(recording, box.verified_floor)
     assert ("waiting with poll" in recording.stderr) == ("perf_event_open" not in features)
 
 
 def test_without_the_slice_hint_no_wrong_stack_is_verified(box):
-    recording = chains.record(box, seconds=2, nap=True, env={"UNSPOOL_DISABLE": "slice_hint"})
+    recording = chains.record(box, seconds=2, nap=True, flags=["--hold=preempt"],
+                              env={"UNSPOOL_DISABLE": "slice_hint"})
     exact = recording.stacks.where(lambda stack: stack.verified)
     exact.require(chains.PYTHON_CHAINS.possible, 0.99, samples=100)
     if exact.samples < 0.9 * recording.stacks.samples:
@@ -88,7 +92,7 @@ def test_target_that_hides_its_memory_is_not_blamed_on_the_hold(box):
 
 def test_on_cpus_where_no_reader_may_run(box, deny):
     outside = (deny, "refuse", "sched_setaffinity")
-    recording = chains.record(box, seconds=0.4, via=outside)
+    recording = chains.record(box, seconds=0.4, via=outside, flags=["--hold=preempt"])
     assert "outside unspool's own cpuset" in recording.stderr
     recording.stacks.under("leaf_a").require(lambda stack: not stack.verified, 1, samples=20)
     chains.check(chains.record(box, seconds=2, via=outside, flags=["--hold=ptrace"]), verified=0.97)

@@ -23,13 +23,11 @@ def test_a_program_that_sleeps_three_quarters(box, busy, env, burst):
 @pytest.mark.guest
 @pytest.mark.sanitize
 @SAMPLERS
-def test_a_thread_is_stopped_once_if_its_stack_needs_more_registers(box, busy, env):
-    # The milliseconds before the stop may keep the stack that was read without it.
+def test_a_wait_that_no_stop_may_end_gets_its_frame_pointer_from_the_stack(box, busy, env):
     recording = box.record(busy, "alloca", 2, 1, flags=["--wall"], env=env)
     waits = recording.stacks.where(lambda stack: "epoll" in "".join(stack.names[-1:]))
     waits.require(lambda stack: stack.whole and stack.has("wait_with_alloca"), 0.99, samples=200)
-    # On arm64 the C library saves the frame pointer on the stack, and no stop is needed.
-    assert (box.arch == "x86_64") <= int(recording.stdout.split()[-1]) <= 5
+    assert recording.stdout.split()[-1] == "0"
 
 
 @SAMPLERS
