@@ -1,6 +1,7 @@
 #include "interrupt.h"
 
 #include "base/clock.h"
+#include "prompt_interrupt.h"
 #include "task_files.h"
 
 #include <sys/stat.h>
@@ -19,6 +20,7 @@ struct interrupt {
 	pid_t pid;
 	bool is_in_wait;
 	struct usp_blocked_call wait;
+	struct usp_task_files files;
 };
 
 bool usp_wait_survives_stop(pid_t pid, pid_t tid, const struct usp_blocked_call *call)
@@ -35,12 +37,13 @@ bool usp_wait_survives_stop(pid_t pid, pid_t tid, const struct usp_blocked_call 
 	       S_ISFIFO(file.st_mode);
 }
 
-static bool is_still_in_wait(const struct interrupt *interrupt, struct usp_task_files *files)
+static bool is_still_in_wait(void *context)
 {
+	struct interrupt *interrupt = context;
 	char text[USP_TASK_TEXT_SIZE];
 	struct usp_blocked_call call;
-	if (!usp_task_files_read(files, interrupt->pid, interrupt->errand.id, USP_TASK_SYSCALL,
-				 text) ||
+	if (!usp_task_files_read(&interrupt->files, interrupt->pid, interrupt->errand.id,
+				 USP_TASK_SYSCALL, text) ||
 	    !usp_blocked_call_parse(text, &call) || call.sp != interrupt->wait.sp)
 		return false;
 	return call.number == SYS_restart_syscall ||
@@ -49,21 +52,23 @@ static bool is_still_in_wait(const struct interrupt *interrupt, struct usp_task_
 }
 
 // Returns whether the thread was stopped.
-static bool stop_once(struct interrupt *interrupt, struct usp_task_files *files,
-		      struct usp_report *report)
+static bool stop_once(struct interrupt *interrupt, struct usp_report *report)
 {
 	struct usp_errand *errand = &interrupt->errand;
+	struct usp_task_files *files = &interrupt->files;
 	struct usp_proc_times times;
-	if (interrupt->is_in_wait && !is_still_in_wait(interrupt, files))
+	if (interrupt->is_in_wait && !is_still_in_wait(interrupt))
 		return false;
 	// So that the file is open before the thread stands.
 	usp_task_files_times(files, interrupt->pid, errand->id, &times);
 	report->refusal = usp_stopper_seize(&errand->stopper, interrupt->pid, errand->id);
-	// The last look comes a microsecond before the stop, which is too little for the thread to
-	// wake and begin another call.
-	if (report->refusal || (interrupt->is_in_wait && !is_still_in_wait(interrupt, files)))
+	if (report->refusal)
 		return false;
-	usp_stopper_interrupt(&errand->stopper);
+	if (!interrupt->is_in_wait)
+		usp_stopper_interrupt(&errand->stopper);
+	else if (!usp_interrupt_after(errand->id, is_still_in_wait, interrupt,
+				      &(struct usp_look_timing){ 0 }))
+		return false;
 	if (usp_errand_await(errand, PATIENCE_NS, &report->thread) != USP_STOP_MADE)
 		return false;
 	if (usp_task_files_times(files, interrupt->pid, errand->id, &times))
@@ -77,14 +82,14 @@ static bool stop_once(struct interrupt *interrupt, struct usp_task_files *files,
 static void run(struct usp_errand *errand, struct usp_report *last)
 {
 	struct interrupt *interrupt = USP_CONTAINER_OF(errand, struct interrupt, errand);
-	USP_CLEANUP(usp_task_files_deinit) struct usp_task_files files;
-	usp_task_files_init(&files, 1);
-	for (int try = 1; stop_once(interrupt, &files, last); try++) {
+	usp_task_files_init(&interrupt->files, 1);
+	for (int try = 1; stop_once(interrupt, last); try++) {
 		if (!interrupt->is_in_wait || try == MAX_TRIES_IN_WAIT || !last->sample ||
 		    last->sample->walk.stop != USP_STOP_DEFERRED)
-			return;
+			break;
 		usp_errand_sleep(errand, usp_now_ns() + RETURN_NS);
 	}
+	usp_task_files_deinit(&interrupt->files);
 }
 
 bool usp_interrupt_start(struct usp_tracer *tracer, pid_t pid, pid_t tid,

@@ -3,6 +3,7 @@
 #include "../perf/hold.h"
 #include "base/clock.h"
 #include "base/hash.h"
+#include "prompt_interrupt.h"
 #include "target/system_calls.h"
 #include "task_files.h"
 
@@ -42,6 +43,7 @@ struct looks {
 	bool is_remote; // It runs on other CPUs, and can only stop threads.
 	float failures; // The share of the recent looks.
 	struct usp_promptness promptness;
+	struct usp_look_timing timing;
 	struct usp_task_files files, own_files;
 	struct usp_watched_threads threads;
 	struct usp_map known;
@@ -155,21 +157,32 @@ static bool may_stop(const struct looks *looks, const struct sight *sight, enum 
 	       risk <= (sight->thread->is_calm ? USP_RISK_POINTER : USP_RISK_NONE);
 }
 
+struct hold {
+	struct looks *looks;
+	const struct sight *sight;
+};
+
+static bool has_not_run(void *context)
+{
+	const struct hold *hold = context;
+	return count_runs(hold->looks, hold->sight->thread) == hold->sight->runs;
+}
+
 enum outcome { STOPPED, NOT_STOPPED, STILL_SEIZED };
 
 static enum outcome stop(struct looks *looks, const struct sight *sight, struct usp_report *report)
 {
 	struct usp_errand *errand = &looks->errand;
 	const struct usp_watched *thread = sight->thread;
-	if (!looks->is_remote && count_runs(looks, thread) != sight->runs)
+	struct hold hold = { looks, sight };
+	if (!looks->is_remote && !has_not_run(&hold))
 		return NOT_STOPPED;
 	if ((report->refusal = usp_stopper_seize(&errand->stopper, thread->pid, thread->tid)))
 		return NOT_STOPPED;
-	// The last look comes a microsecond before the stop, which is too little for the thread to
-	// get a CPU and begin a call.
-	if (!looks->is_remote && count_runs(looks, thread) != sight->runs)
+	if (looks->is_remote)
+		usp_stopper_interrupt(&errand->stopper);
+	else if (!usp_interrupt_after(thread->tid, has_not_run, &hold, &looks->timing))
 		return STILL_SEIZED;
-	usp_stopper_interrupt(&errand->stopper);
 	if (usp_errand_await(errand, STOP_PATIENCE_NS, &report->thread) != USP_STOP_MADE)
 		return errand->stopper.tid ? STILL_SEIZED : NOT_STOPPED;
 	const bool had_cpu = looks->is_remote && count_runs(looks, thread) == sight->runs;

@@ -110,13 +110,15 @@ static void *drain(void *unused)
 int main(int argc, char **argv)
 {
 	static struct job jobs[] = {
-		{ write_to_pipe }, { send_to_socket }, { receive_all }, { read_random_bytes }, { wait_in_vain },
+		{ write_to_pipe },     { send_to_socket }, { receive_all },
+		{ read_random_bytes }, { wait_in_vain },
 	};
 	const struct timeval patience = { .tv_usec = 2000 };
 	event_set = epoll_create1(0);
 	random_fd = open("/dev/urandom", O_RDONLY);
 	if (argc != 2 || event_set < 0 || random_fd < 0 || pipe(pipe_ends) ||
-	    socketpair(AF_UNIX, SOCK_STREAM, 0, sockets) || socketpair(AF_UNIX, SOCK_STREAM, 0, silent) ||
+	    socketpair(AF_UNIX, SOCK_STREAM, 0, sockets) ||
+	    socketpair(AF_UNIX, SOCK_STREAM, 0, silent) ||
 	    setsockopt(silent[0], SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience)))
 		return 2;
 	pthread_t thread;
