@@ -1,4 +1,5 @@
 """Under default settings, no program sees an EINTR or a short count that it would not see alone."""
+import os
 import random
 import re
 import signal
@@ -80,6 +81,13 @@ def test_unbuffered_python_prints_every_byte(box, hosts, host):
     via, env = hosts[host]
     script = "for i in range(200): print('x' * 200_000); sum(range(100_000))"
     assert len(box.record(PYTHON, "-uc", script, via=via, env=env).stdout) == 200 * 200_001
+
+
+def test_a_look_that_loses_the_cpu_before_its_stop(box, hosts):
+    """On one CPU that happens about once in a thousand stops."""
+    script = f"set -o pipefail; {box.cc('holds/workloads/writer.c')} 8 | cat >/dev/null"
+    via = ("taskset", "-c", min(os.sched_getaffinity(0)), *hosts["container"][0])
+    assert stops(box.record("bash", "-c", script, via=via, flags=["-F", 4999]).stderr) > 200
 
 
 @pytest.mark.parametrize("host", ["plain", "container"])
