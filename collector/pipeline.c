@@ -56,7 +56,12 @@ static struct batch *take_batch(struct usp_pipeline *pipeline)
 	return batch;
 }
 
-static void wait_until_finished(struct usp_pipeline *pipeline, uint64_t batch_count)
+uint64_t usp_pipeline_batch_count(const struct usp_pipeline *pipeline)
+{
+	return pipeline->submitted;
+}
+
+void usp_pipeline_await(struct usp_pipeline *pipeline, uint64_t batch_count)
 {
 	pthread_mutex_lock(&pipeline->lock);
 	while (pipeline->finished < batch_count)
@@ -95,7 +100,7 @@ static void *work(void *argument)
 	pthread_setname_np(pthread_self(), "usp-worker");
 	for (struct batch *batch; (batch = take_batch(pipeline)); free(batch)) {
 		resolve_batch(worker, batch);
-		wait_until_finished(pipeline, batch->number);
+		usp_pipeline_await(pipeline, batch->number);
 		for (size_t i = 0; i < batch->count; i++)
 			usp_tally_add(pipeline->tally, batch->samples[i], &worker->resolved[i],
 				      &worker->places);
@@ -178,7 +183,7 @@ void usp_pipeline_submit(struct usp_pipeline *pipeline, struct usp_sample *sampl
 	usp_pipeline_flush(pipeline);
 	uint64_t allowed = OFFLINE_BATCHES_PER_WORKER * pipeline->worker_count;
 	if (pipeline->settings->search.offline && pipeline->submitted > allowed)
-		wait_until_finished(pipeline, pipeline->submitted - allowed);
+		usp_pipeline_await(pipeline, pipeline->submitted - allowed);
 }
 
 void usp_pipeline_divert(struct usp_pipeline *pipeline,
@@ -210,7 +215,7 @@ void usp_pipeline_flush(struct usp_pipeline *pipeline)
 struct usp_tally *usp_pipeline_drain(struct usp_pipeline *pipeline)
 {
 	usp_pipeline_flush(pipeline);
-	wait_until_finished(pipeline, pipeline->submitted);
+	usp_pipeline_await(pipeline, pipeline->submitted);
 	memcpy(pipeline->tally->totals.lost, pipeline->lost, sizeof(pipeline->lost));
 	return pipeline->tally;
 }

@@ -21,6 +21,10 @@ void usp_pipeline_divert(struct usp_pipeline *pipeline,
 void usp_pipeline_count_lost(struct usp_pipeline *pipeline, enum usp_loss cause, uint64_t count);
 // Hands the batch so far to a worker.
 void usp_pipeline_flush(struct usp_pipeline *pipeline);
+// How many batches have been handed over.
+uint64_t usp_pipeline_batch_count(const struct usp_pipeline *pipeline);
+// Waits until so many are in the tally. Any thread, at any time.
+void usp_pipeline_await(struct usp_pipeline *pipeline, uint64_t batch_count);
 // Waits until all that was submitted is in the tally. That is the caller's until the next submit.
 struct usp_tally *usp_pipeline_drain(struct usp_pipeline *pipeline);
 // Drains, gives the tally away, and starts a new one.

@@ -13,6 +13,9 @@
 #include <sys/prctl.h>
 
 #define TRIM_PERIOD_NS (5 * USP_SECOND)
+#define CAUGHT_UP_NS (10 * USP_MS)
+
+enum { MAX_CATCH_UP_ROUNDS = 4 };
 
 // A worker resolves some 200,000 samples a second.
 enum { CPUS_PER_WORKER = 16, MAX_WORKERS = 8 };
@@ -283,12 +286,29 @@ struct usp_session_status usp_session_status(struct usp_session *session)
 	return status;
 }
 
+// A worker can take seconds over a file, and sampling would stand still if we waited under the
+// lock.
+static void let_workers_catch_up(struct usp_session *session)
+{
+	for (int round = 0; session->running && round < MAX_CATCH_UP_ROUNDS; round++) {
+		pthread_mutex_lock(&session->lock);
+		usp_pipeline_flush(session->context.pipeline);
+		const uint64_t batch_count = usp_pipeline_batch_count(session->context.pipeline);
+		pthread_mutex_unlock(&session->lock);
+		const uint64_t start_ns = usp_now_ns();
+		usp_pipeline_await(session->context.pipeline, batch_count);
+		if (usp_now_ns() < start_ns + CAUGHT_UP_NS)
+			return;
+	}
+}
+
 struct usp_error *usp_session_profile(struct usp_session *session, enum usp_detail detail,
 				      bool restart, struct usp_profile **ret)
 {
 	struct usp_pipeline *pipeline = session->context.pipeline;
 	struct usp_tally *tally = NULL;
 	struct usp_error *error = NULL;
+	let_workers_catch_up(session);
 	pthread_mutex_lock(&session->lock);
 	uint64_t end_ns = session->running ? usp_now_ns() : session->stopped_ns;
 	bool settles = session->running && restart && has_cpu_time(session);

@@ -22,7 +22,7 @@ _unspool() {
 	[[ $option != = ]] || option=${COMP_WORDS[COMP_CWORD - 2]}
 	case $option in
 	-p | --pid) _unspool_offer "$(cd /proc && echo [0-9]*)" "$word" ;;
-	--hold) _unspool_offer 'preempt ptrace none' "$word" ;;
+	--hold) _unspool_offer 'auto preempt ptrace none' "$word" ;;
 	--by) _unspool_offer 'function line' "$word" ;;
 	--sort) _unspool_offer 'self total' "$word" ;;
 	--format) _unspool_offer 'pprof folded svg html speedscope firefox' "$word" ;;

@@ -17,7 +17,7 @@ else
 	[[ $PREFIX == --*=* ]] && option=${PREFIX%%=*} && compset -P '*='
 	case $option in
 	(-p|--pid) _pids ;;
-	(--hold) compadd preempt ptrace none ;;
+	(--hold) compadd auto preempt ptrace none ;;
 	(--by) compadd function line ;;
 	(--sort) compadd self total ;;
 	(--format) compadd pprof folded svg html speedscope firefox ;;

@@ -111,6 +111,13 @@ static void take_look(struct ptrace_source *sampler, struct usp_report *report)
 		sample->capture_plan = usp_tracker_latest(sampler->context->tracker, sample->pid);
 	if (!sample->capture_plan || !usp_inspector_attribute(&sampler->inspector, sample))
 		return;
+	// With --wall, only a tick may end the booking of a wait.
+	if (!sampler->wall && thread->looked_ns < sample->time_ns &&
+	    !usp_sampler_book(sampler, process, thread))
+		usp_weights_add_time(&thread->weights,
+				     (int64_t)USP_MIN(sample->weight, sampler->period_ns));
+	if (usp_sampler_lose_if_absent(sampler, thread, (int64_t)sample->weight))
+		return;
 	if (sample->was_searched)
 		judge_call(thread, sample);
 	sample->activity = USP_ACTIVITY_RUNNING;

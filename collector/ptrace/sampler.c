@@ -13,16 +13,20 @@ struct thread *usp_sampler_find_thread(const struct ptrace_source *sampler, pid_
 	return process ? usp_map_pointer(&process->threads, tid) : NULL;
 }
 
-static void lose(struct ptrace_source *sampler, struct thread *thread,
-		 const struct usp_interval *interval)
+bool usp_sampler_lose_if_absent(struct ptrace_source *sampler, struct thread *thread,
+				int64_t span_ns)
 {
-	thread->weights.owed_ns -= interval->cpu_ns;
+	span_ns = USP_MIN(span_ns, thread->weights.owed_ns);
+	if (span_ns <= (int64_t)USP_MAX(ABSENCE_NS, ABSENCE_PERIODS * sampler->period_ns))
+		return false;
+	thread->weights.owed_ns -= span_ns;
 	if (sampler->wall)
-		usp_account_owe(&thread->waits.account, NULL, USP_ACTIVITY_RUNNING,
-				interval->cpu_ns, interval->end_ns);
+		usp_account_owe(&thread->waits.account, NULL, USP_ACTIVITY_RUNNING, span_ns,
+				thread->looked_ns);
 	else
 		usp_pipeline_count_lost(sampler->context->pipeline, USP_LOSS_ABSENCE,
-					interval->cpu_ns / sampler->period_ns);
+					span_ns / sampler->period_ns);
+	return true;
 }
 
 // Books what the thread has done since the last look. `tick` is NULL unless it is a tick's look.
@@ -40,8 +44,8 @@ static bool book(struct ptrace_source *sampler, struct process *process, struct 
 	bool has_run = interval.cpu_ns || interval.runs || thread->is_new;
 	thread->is_new = false;
 	usp_weights_add_time(&thread->weights, interval.cpu_ns);
-	if (interval.cpu_ns > (int64_t)USP_MAX(ABSENCE_NS, ABSENCE_PERIODS * sampler->period_ns))
-		lose(sampler, thread, &interval);
+	if (tick)
+		usp_sampler_lose_if_absent(sampler, thread, interval.cpu_ns);
 	process->explained_ns += interval.cpu_ns;
 	if (sampler->wall)
 		usp_polled_waits_book(&thread->waits, &interval, tick, &sampler->ticker);
@@ -50,6 +54,15 @@ static bool book(struct ptrace_source *sampler, struct process *process, struct 
 	if (has_run)
 		thread->ran_ns = interval.end_ns;
 	return has_run;
+}
+
+bool usp_sampler_book(struct ptrace_source *sampler, struct process *process, struct thread *thread)
+{
+	struct usp_proc_times times;
+	if (!usp_task_files_times(&sampler->inspector.files, process->pid, thread->tid, &times))
+		return false;
+	book(sampler, process, thread, &times, NULL);
+	return true;
 }
 
 bool usp_sampler_book_and_read(struct ptrace_source *sampler, struct process *process,

@@ -66,7 +66,12 @@ void usp_sampler_add_process(struct ptrace_source *sampler, pid_t pid);
 void usp_sampler_add_thread(struct ptrace_source *sampler, struct process *process, pid_t tid);
 void usp_sampler_end_thread(struct ptrace_source *sampler, struct process *process, pid_t tid);
 void usp_sampler_activate(struct process *process, struct thread *thread);
-// Returns false if the thread has ended.
+// Counts CPU time as lost, and returns true, if it is too long for one sample to stand for.
+bool usp_sampler_lose_if_absent(struct ptrace_source *sampler, struct thread *thread,
+				int64_t span_ns);
+// These return false if the thread has ended.
+bool usp_sampler_book(struct ptrace_source *sampler, struct process *process,
+		      struct thread *thread);
 bool usp_sampler_book_and_read(struct ptrace_source *sampler, struct process *process,
 			       struct thread *thread, bool *has_run_ret);
 // Until its exec, the command is a copy of ourselves.

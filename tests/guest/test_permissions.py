@@ -56,7 +56,7 @@ def test_paranoid_3_gives_interpreted_frames_without_any_stop(box, sysctl):
 
 
 def test_a_scheduler_that_lets_no_waking_thread_preempt(box):
-    """RHEL 8's settings. Newer kernels have none such, and get a profiler at nice 19 instead."""
+    """RHEL 8's settings. Newer kernels have none such, and keep the readers from the CPU instead."""
     names = ("wakeup_granularity", "min_granularity", "latency")
     script = f"""
         cd /proc/sys/kernel
@@ -67,10 +67,9 @@ def test_a_scheduler_that_lets_no_waking_thread_preempt(box):
     """
     earlier = box.run("sh", "-c", script, "sh", 15_000_000, 10_000_000, 24_000_000,
                       privileged=True).stdout.split()
-    attach = '"$0" "$1" "$2" 60 busy & shift 2; sleep 1; nice -n 19 "$@" -p $! -d 3 -F 999; kill $!'
+    via = () if earlier else (box.cc("record/workloads/deny.c"), "refuse", "sched_setaffinity")
     try:
-        recording = (chains.record(box, seconds=3) if earlier
-                     else box.record(via=("sh", "-c", attach, *chains.command(box)[:3])))
+        recording = chains.record(box, seconds=3, via=via)
     finally:
         box.run("sh", "-c", script, "sh", *earlier or [0] * 3, privileged=True)
     chains.check(recording, verified=0.95)
