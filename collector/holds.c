@@ -49,8 +49,7 @@ const char *usp_hindrance_text(enum usp_hindrance hindrance)
 {
 	static const char *const texts[USP_HINDRANCE_COUNT] = {
 		[USP_HINDRANCE_OTHER] =
-			"the scheduler refused unspool the CPU, as it does when CPUs "
-			"are busy or stacks very deep",
+			"the CPUs are busy, or the stacks too deep for a time slice",
 		[USP_HINDRANCE_SCHEDULER] = "this scheduler lacks the slice hint of Linux 6.12",
 		[USP_HINDRANCE_WEIGHT] = "unspool's cpu.weight is lower than the target's",
 		[USP_HINDRANCE_NICE] = "unspool runs at a higher nice value than the target",

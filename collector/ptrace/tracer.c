@@ -143,8 +143,8 @@ void usp_tracer_poll(struct usp_tracer *tracer, usp_report_visit *visit, void *c
 	if (!tracer->errands.count)
 		return;
 	eventfd_t ignored;
-	eventfd_read(tracer->report_fd, &ignored);
 	pthread_mutex_lock(&tracer->lock);
+	eventfd_read(tracer->report_fd, &ignored);
 	__typeof__(tracer->reports) reports = tracer->reports;
 	memset(&tracer->reports, 0, sizeof(tracer->reports));
 	pthread_mutex_unlock(&tracer->lock);

@@ -56,12 +56,13 @@ def test_paranoid_3_gives_interpreted_frames_without_any_stop(box, sysctl):
 
 
 def test_a_scheduler_that_lets_no_waking_thread_preempt(box):
-    """RHEL 8's settings. Newer kernels have none such, and keep the readers from the CPU instead."""
+    """RHEL 8's settings. Newer kernels have none such; there the readers are kept from the CPU."""
     names = ("wakeup_granularity", "min_granularity", "latency")
     script = f"""
         cd /proc/sys/kernel
         for name in {" ".join(names)}; do
-            if [ -e sched_${{name}}_ns ]; then cat sched_${{name}}_ns; echo $1 >sched_${{name}}_ns; fi
+            file=sched_${{name}}_ns
+            if [ -e $file ]; then cat $file; echo $1 >$file; fi
             shift
         done
     """

@@ -13,8 +13,7 @@ VERIFIED = 0.98
 
 
 def in_user_code(recording):
-    return recording.stacks.where(lambda stack: stack.frames[-1:] not in (("[kernel]",),
-                                                                         ("[unsampled]",)))
+    return recording.stacks.where(lambda stack: not {"[kernel]", "[unsampled]"} & {*stack.frames})
 
 
 def replaced(stderr):
