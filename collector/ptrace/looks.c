@@ -248,14 +248,49 @@ static bool holds_again(struct looks *looks, struct sight *sight)
 	return was_running(looks, 0, sight) && sight->naps == naps && sight->runs != runs;
 }
 
+// By more than a wake-up takes.
+static bool is_late(const struct looks *looks, uint64_t late_ns)
+{
+	return late_ns > 2 * looks->promptness.usual_ns;
+}
+
+// The thread blocked as we woke, so it was on its way into that wait.
+static void read_wait(struct looks *looks, const struct sight *sight, uint64_t weight_ns)
+{
+	const struct usp_watched *thread = sight->thread;
+	char text[USP_TASK_TEXT_SIZE];
+	struct usp_blocked_call call;
+	if (sight->stat.stack_addr != thread->exec_stack_addr ||
+	    !usp_task_files_read(&looks->files, thread->pid, thread->tid, USP_TASK_SYSCALL, text) ||
+	    !usp_blocked_call_parse(text, &call))
+		return;
+	struct usp_sample draft = {
+		.time_ns = usp_now_ns(),
+		.pid = thread->pid,
+		.tid = thread->tid,
+		.weight = weight_ns,
+		.held = true,
+		.in_kernel = true,
+		.arch = usp_arch_host(),
+		.regs.pc = call.pc,
+	};
+	usp_regs_set(&draft.regs, draft.arch->sp_reg, call.sp);
+	usp_capture_stopped(looks->errand.kit->capturer, &draft);
+	if (draft.capture_plan && count_runs(looks, thread) == sight->runs)
+		usp_errand_report(&looks->errand,
+				  (struct usp_report){ .sample = usp_sample_create(&draft) },
+				  false);
+}
+
 // Returns whether to go on.
 static bool look(struct looks *looks, struct sight *sight, uint64_t gap_ns, uint64_t late_ns)
 {
 	const bool is_prompt =
 		looks->is_remote || usp_promptness_judge(&looks->promptness, late_ns);
-	// It has blocked since the look was due. A prompt one has only just missed it.
-	if (sight->stat.state != 'R' && is_prompt)
+	if (sight->stat.state != 'R' && !is_late(looks, late_ns)) {
+		read_wait(looks, sight, gap_ns + late_ns);
 		return true;
+	}
 	// A late look comes when the scheduler likes, which in a thread that naps is not just
 	// anywhere.
 	const bool is_fair =
@@ -280,7 +315,7 @@ static bool look(struct looks *looks, struct sight *sight, uint64_t gap_ns, uint
 	// choice.
 	const bool was_taken = failed && is_held && !report.refusal;
 	// Such a call is over at once, but it makes the scheduler notice that a look is waiting.
-	const bool was_lured = report.pause_ns && late_ns > 2 * looks->promptness.usual_ns &&
+	const bool was_lured = report.pause_ns && is_late(looks, late_ns) &&
 			       usp_call_reads_cpu_clock(report.thread.call_number);
 	if (was_taken || was_lured) {
 		usp_sample_destroy(report.sample);

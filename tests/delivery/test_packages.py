@@ -96,4 +96,4 @@ def test_completion(box, shell, script):
 
     assert offers("") >= set(COMMANDS)
     assert offers("record", "--") >= options_of(box, "record") > {"--wall"}
-    assert offers("record", "--hold", "") == {"preempt", "ptrace", "none"}
+    assert offers("record", "--hold", "") == {"auto", "preempt", "ptrace", "none"}

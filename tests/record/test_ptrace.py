@@ -28,7 +28,9 @@ def test_samples_are_weighted_by_cpu_time(box, busy):
     stacks = box.record("sh", "-c", script, env=live.SAMPLERS["ptrace"][1]).stacks
     assert stacks.samples == pytest.approx(1000, rel=0.1)
     assert stacks.share(lambda stack: stack.process == "light") == pytest.approx(0.25, abs=0.05)
-    stacks.require(lambda stack: stack.whole, 0.99)
+    # A thread that may be in a read or write, as at its start, is not stopped and gets no frames.
+    stacks.where(lambda stack: stack.frames).require(lambda stack: stack.whole, 0.99)
+    stacks.require(lambda stack: stack.frames, 0.95)
 
 
 def test_a_sleeper_is_charged_where_it_works(box, busy):
@@ -101,7 +103,7 @@ os._exit(7)
 
 
 def test_an_exec_among_threads_that_are_being_stopped(box):
-    stacks = box.record(PYTHON, "-Sc", EXECS, 15, flags=["-F", 4999], status=7,
+    stacks = box.record(PYTHON, "-Sc", EXECS, 15, flags=["-F", 4999, "--hold=ptrace"], status=7,
                         env=live.SAMPLERS["ptrace"][1]).stacks
     assert stacks.under("churn", "deflate")
 
