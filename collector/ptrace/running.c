@@ -93,7 +93,10 @@ void usp_running_give_up(struct ptrace_source *sampler, const struct process *pr
 // Without registers, a call in progress cannot be told from the remains of the last one.
 static void judge_call(struct thread *thread, struct usp_sample *sample)
 {
-	const bool shows_call = sample->held && sample->search.risk == USP_RISK_CALL;
+	const bool shows_call =
+		sample->held &&
+		(sample->search.risk == USP_RISK_CALL ||
+		 (sample->search.risk == USP_RISK_POINTER && sample->search.is_settled));
 	thread->weights.calling_ns += shows_call ? sample->weight : 0;
 	sample->in_kernel = shows_call && usp_weights_explain_calls(&thread->weights, 0);
 	if (!sample->in_kernel)

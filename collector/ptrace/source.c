@@ -22,9 +22,10 @@ static uint64_t step(struct usp_source *source)
 		usp_sampler_tick_for_wall(sampler, now_ns);
 	} else if (!sampler->wall && now_ns >= sampler->next_tick_ns) {
 		usp_sampler_tick(sampler);
+		// We disturb the looks, and must not do so in step with the program.
 		uint64_t tick_ns = USP_MAX(tick_ns_of(sampler), MIN_ROUND_GAP_NS);
 		sampler->next_tick_ns =
-			USP_MAX(sampler->next_tick_ns + tick_ns, now_ns + tick_ns / 2);
+			now_ns + tick_ns / 2 + usp_ticker_draw(&sampler->ticker, tick_ns);
 	}
 	if (now_ns >= sampler->next_batch_ns) {
 		usp_pipeline_flush(sampler->context->pipeline);

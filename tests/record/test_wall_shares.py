@@ -16,6 +16,7 @@ class Timed:
             recording = box.record(*command, flags=["--wall", "-F", hz], env=env)
         self.leeway = 1 if watch.was_steady else 3
         self.stacks, self.hz = recording.stacks, hz
+        self.unsampled_seconds = recording.stacks.under("[unsampled]").samples / hz
         self.truth = {name: float(seconds)
                       for name, seconds in map(str.split, recording.stdout.splitlines())}
         self.total = sum(self.truth.values())
@@ -65,8 +66,10 @@ def test_waits_of_50_microseconds_have_their_share(box, waits, env, language):
     # A tenth of such a step is CPU time, and a tick between two short naps may get no frames.
     bare = 100 * timed.stacks.where(lambda stack: stack.frames == ("[kernel]",)).samples / 999
     errors = timed.errors().values()
+    # Nor can a look hold a thread that is awake for so short a time.
+    unheld = 100 * timed.unsampled_seconds * (env == PTRACE)
     assert max(errors) < 2 * MAX_POINTS, timed.stacks.show()
-    assert min(errors) > -2 * MAX_POINTS - bare / timed.total, timed.stacks.show()
+    assert min(errors) > -2 * MAX_POINTS - (bare + unheld) / timed.total, timed.stacks.show()
 
 
 @SAMPLERS
