@@ -16,6 +16,7 @@
 #define JUST_NOW_NS (20 * USP_US)
 #define STOP_PATIENCE_NS (500 * USP_MS)
 #define FAILURE_WEIGHT (1.0F / 32)
+#define MAX_LATENESS_TO_CHOOSE 0.3F
 #define FAILURES_TO_LEAVE 0.25F
 
 enum {
@@ -41,7 +42,7 @@ struct looks {
 	uint64_t period_ns, cost_ns, random;
 	pid_t own_tid;
 	bool is_remote; // It runs on other CPUs, and can only stop threads.
-	float failures; // The share of the recent looks.
+	float failures, lateness; // Shares of the recent looks.
 	struct usp_promptness promptness;
 	struct usp_look_timing timing;
 	struct usp_task_files files, own_files;
@@ -254,6 +255,19 @@ static bool is_late(const struct looks *looks, uint64_t late_ns)
 	return late_ns > 2 * looks->promptness.usual_ns;
 }
 
+// A system call may keep a look waiting, and is then owed that time. Otherwise a late look comes at
+// the scheduler's tick, with which a program may be in step, or at a call that reads a CPU clock.
+static bool is_schedulers_choice(const struct looks *looks, const struct usp_report *report,
+				 bool is_prompt, uint64_t late_ns)
+{
+	if (report->pause_ns && usp_call_reads_cpu_clock(report->thread.call_number))
+		return is_late(looks, late_ns);
+	const bool may_be_in_call = report->pause_ns ? report->thread.in_system_call
+						     : report->sample->search.shows_system_call;
+	// Where most are late, there are no better ones.
+	return !is_prompt && !may_be_in_call && looks->lateness < MAX_LATENESS_TO_CHOOSE;
+}
+
 // The thread blocked as we woke, so it was on its way into that wait.
 static void read_wait(struct looks *looks, const struct sight *sight, uint64_t weight_ns)
 {
@@ -311,13 +325,12 @@ static bool look(struct looks *looks, struct sight *sight, uint64_t gap_ns, uint
 	if (report.sample)
 		report.sample->weight = gap_ns + late_ns;
 	const bool failed = report.sample && !report.sample->held;
+	looks->lateness += FAILURE_WEIGHT * ((float)!is_prompt - looks->lateness);
 	// Another CPU has taken the thread, whatever it was doing. So the other looks are a fair
 	// choice.
 	const bool was_taken = failed && is_held && !report.refusal;
-	// Such a call is over at once, but it makes the scheduler notice that a look is waiting.
-	const bool was_lured = report.pause_ns && is_late(looks, late_ns) &&
-			       usp_call_reads_cpu_clock(report.thread.call_number);
-	if (was_taken || was_lured) {
+	if (was_taken || (report.sample && !failed &&
+			  is_schedulers_choice(looks, &report, is_prompt, late_ns))) {
 		usp_sample_destroy(report.sample);
 		report.sample = NULL;
 	}

@@ -18,7 +18,7 @@ def require_share(recording):
 
 @pytest.mark.parametrize("hold", ["auto", "preempt", "ptrace"])
 def test_kernel_time_on_a_shared_cpu(box, hold):
-    recording = box.record(PYTHON, box.copy("holds/workloads/turns.py"), 2, "kernel", env=ENV,
+    recording = box.record(PYTHON, box.copy("holds/workloads/turns.py"), 5, "kernel", env=ENV,
                            flags=[f"--hold={hold}"],
                            via=("taskset", "-c", min(os.sched_getaffinity(0))))
     require_share(recording)
@@ -29,7 +29,7 @@ def test_kernel_time_on_a_shared_cpu(box, hold):
 @HOLDS
 @pytest.mark.parametrize("rhythm", ["periodic", "waking"])
 def test_work_in_a_rhythm(box, hold, rhythm):
-    require_share(box.record(box.cc("holds/workloads/rhythms.c"), rhythm, 2.5, env=ENV,
+    require_share(box.record(box.cc("holds/workloads/rhythms.c"), rhythm, 3, env=ENV,
                              flags=["-F", 1000, f"--hold={hold}"]))
 
 
