@@ -42,13 +42,16 @@ static void catch_up(struct usp_source *source)
 	if (!usp_proc_stat(options->pid, options->pid, &stat) || usp_proc_is_dead(&stat))
 		usp_tracker_note_exit(sampler->context->tracker, options->pid, usp_now_ns());
 	// The last known process may have left a child since the tick, and that one another.
-	bool is_settled = sampler->awaits_exec && !usp_sampler_command_has_begun(sampler);
-	for (int round = 0; !is_settled && round < MAX_LAST_SEARCHES; round++) {
+	if (sampler->awaits_exec && !usp_sampler_command_has_begun(sampler))
+		return;
+	// A child's pid is counted a moment before it shows, so one quiet search is not enough.
+	for (int round = 0, quiet = 0; quiet < 2 && round < MAX_LAST_SEARCHES; round++) {
 		USP_CLEANUP(usp_ids_deinit) struct usp_ids pids = { 0 };
 		usp_tracker_list(sampler->context->tracker, &pids);
 		if (pids.count)
 			return;
-		is_settled = usp_births_search(&sampler->births, &sampler->processes, &pids);
+		quiet = usp_births_search(&sampler->births, &sampler->processes, &pids) ? quiet + 1
+											: 0;
 		usp_vector_each (pid, &pids)
 			usp_sampler_add_process(sampler, *pid);
 	}

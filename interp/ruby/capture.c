@@ -115,7 +115,8 @@ static bool copy_frames(struct usp_ruby *ruby, struct usp_hold *hold,
 		.collecting = thread->collecting,
 		.truncated = count < depth,
 	};
-	if (hold->walk->stop != USP_STOP_ROOT)
+	// A search may end in the remains of a frame, and a false root would spoil all later walks.
+	if (hold->walk->stop != USP_STOP_ROOT && !hold->was_searched)
 		capture->stack_start =
 			usp_ruby_read_stack_start(ruby, hold->memory, thread->context);
 	uint8_t *bytes = usp_buffer_extend(hold->scratch, count * frame_size);

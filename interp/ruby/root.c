@@ -12,10 +12,18 @@ struct usp_ruby_stack_start usp_ruby_read_stack_start(const struct usp_ruby *rub
 		       : (struct usp_ruby_stack_start){ 0 };
 }
 
+// The context keeps the start of its stack, then where its sp last was, then the stack's size.
+static bool is_last_sp(const struct usp_ruby_stack_start *start, size_t index)
+{
+	const uint64_t *word = &start->words[index];
+	return index > 0 && index + 1 < USP_COUNT(start->words) && word[1] <= UINT32_MAX &&
+	       word[-1] > word[0] && word[-1] - word[0] <= word[1];
+}
+
 static bool is_at_start(const struct usp_ruby_stack_start *start, const struct usp_frame *frame)
 {
 	for (size_t i = 0; i < USP_COUNT(start->words); i++)
-		if (start->words[i] - frame->sp - 1 < MAX_ROOT_FRAME_SIZE)
+		if (start->words[i] - frame->sp - 1 < MAX_ROOT_FRAME_SIZE && !is_last_sp(start, i))
 			return true;
 	return false;
 }
