@@ -31,14 +31,14 @@ def test_a_planted_regression_trips_the_gate_and_a_second_run_does_not(box):
     """The new build has another name, other addresses and other lines."""
     old = box.cc("formats/workloads/phases.c", "-g", output="old")
     new = box.cc("formats/workloads/phases.c", "-g", "-DMOVED", output="new")
-    # At the same time, so that a change in the machine's load reaches all alike.
-    runs = [box.start(box.unspool, "record", "-o", f"{name}.pb.gz", "--", program, 1200, ms, 400)
-            for name, program, ms in (("base", old, 400), ("again", old, 400), ("moved", new, 400),
-                                      ("slow", new, 600))]
-    assert [run.wait() for run in runs] == [0] * 4
+    for name, program, ms in (("base", old, 400), ("again", old, 400), ("moved", new, 400),
+                              ("slow", new, 600)):
+        box.run(box.unspool, "record", "-o", f"{name}.pb.gz", "--", program, 1200, ms, 400)
+    # The phases take a fixed CPU time, whatever the machine's speed.
+    gate = ("--fail-above", 5, "--drift", 0)
     for name in ("again", "moved"):
-        print(diff(box, "base.pb.gz", f"{name}.pb.gz", "--fail-above", 5).stdout)
-    done = diff(box, "base.pb.gz", "slow.pb.gz", "--fail-above", 5, status=REGRESSION)
+        print(diff(box, "base.pb.gz", f"{name}.pb.gz", *gate).stdout)
+    done = diff(box, "base.pb.gz", "slow.pb.gz", *gate, status=REGRESSION)
     print(done.stdout, done.stderr)
     assert "regression: solve itself grew" in done.stderr
     assert changes(box, "base.pb.gz", "slow.pb.gz")["solve"]["percent"] == pytest.approx(10, abs=4)

@@ -54,8 +54,10 @@ def test_a_leader_that_exits_before_its_threads(built, story):
 
 def test_pid_reuse(built):
     # The setting belongs to the new pid namespace alone.
-    turns = "for twin in alpha omega alpha omega; do echo 999 >/proc/sys/kernel/ns_last_pid; " \
-            "./$twin 0.1 & echo $!; wait; done"
+    # unspool's last thread starts with the command, and must not get that pid.
+    turns = ("until grep -qs usp-speed /proc/$PPID/task/*/comm; do :; done; "
+             "for twin in alpha omega alpha omega; do echo 999 >/proc/sys/kernel/ns_last_pid; "
+             "./$twin 0.1 & echo $!; wait; done")
     recording = built.record("sh", "-ec", turns, via=(
         "unshare", "--user", "--map-root-user", "--pid", "--fork", "--mount-proc"))
     assert recording.stdout.split() == ["1000"] * 4
