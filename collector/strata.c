@@ -8,6 +8,10 @@
 #define SLACK_NS (60 * USP_US)
 // A wait that ends this soon after its read may have been drawn out by it.
 #define GUARD_NS (5 * USP_US)
+// A thread that is waking cannot be read either, and on an idle CPU of a guest that takes this
+// long. It costs every stack of a stratum alike. Much shorter waits are left to the early reads.
+#define WAKE_UP_NS (100.0 * USP_US)
+#define MIN_LENGTH_TO_EXCUSE_NS (360 * USP_US)
 // So early in a wait, a thread is still blocked, however long it then has to queue for a CPU.
 #define EARLY_NS (40 * USP_US)
 #define MIN_AGE_NS USP_SECOND
@@ -164,6 +168,8 @@ int64_t usp_strata_add_wait(struct usp_stratum *strata, uint64_t start_ns, uint6
 		stratum->variance += evidence.hit_ns * evidence.hit_ns;
 		known_ns = (int64_t)evidence.known_ns;
 	}
+	if (length_ns >= (int64_t)MIN_LENGTH_TO_EXCUSE_NS)
+		stratum->excused_ns += fmin(WAKE_UP_NS, (double)length_ns / 5);
 	usp_stratum_add_time(stratum, length_ns - known_ns, end_ns);
 	return known_ns;
 }

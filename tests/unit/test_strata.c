@@ -13,6 +13,7 @@ enum { MAX_STEPS = 6, PROGRAMS = 200 };
 struct step {
 	uint64_t wait_ns, spread_ns, run_ns, times;
 	uint64_t read_ns; // How long its stack takes to read.
+	uint64_t waking_ns; // For how long before its end the thread is no longer blocked.
 };
 
 struct simulation {
@@ -42,7 +43,7 @@ static void wait_once(struct simulation *simulation, const struct step *step, ui
 	while (ticker->next.time_ns < end_ns) {
 		const struct usp_tick tick = usp_ticker_take(ticker, ticker->next.time_ns);
 		if (!reading.key && tick.time_ns >= start_ns &&
-		    tick.time_ns + step->read_ns <= end_ns)
+		    tick.time_ns + step->read_ns + step->waking_ns <= end_ns)
 			reading = (struct usp_reading){ .key = key,
 							.tick_ns = tick.time_ns,
 							.end_ns = tick.time_ns + step->read_ns,
@@ -149,8 +150,22 @@ static void test_nor_to_a_wait_of_the_same_length(void)
 	CHECK(fabs(error_of(&simulation, 2)) < MAX_ERROR);
 }
 
+static void test_slow_wake_ups_leave_no_time_without_a_stack(void)
+{
+	const struct step step = { .wait_ns = 1560 * USP_US,
+				   .run_ns = 500 * USP_US,
+				   .times = 1,
+				   .read_ns = 30 * USP_US,
+				   .waking_ns = 150 * USP_US };
+	for (uint64_t seed = 0; seed < 20; seed++) {
+		const struct simulation simulation = simulate(&step, 1, seed);
+		CHECK(fabs(error_of(&simulation, 1)) < 1e-3);
+	}
+}
+
 int main(void)
 {
+	test_slow_wake_ups_leave_no_time_without_a_stack();
 	test_any_mix_of_waits_has_its_shares();
 	test_no_rhythm_dodges_the_ticks();
 	test_waits_that_cannot_be_read_go_to_no_stack();
