@@ -242,7 +242,7 @@ static void leave_cpu(struct looks *looks)
 }
 
 // We lost the CPU in the middle, and now hold the thread at another moment. That is as good as any,
-// unless it has napped.
+// unless it has napped or has just read a CPU clock.
 static bool holds_again(struct looks *looks, struct sight *sight)
 {
 	const uint64_t naps = sight->naps, runs = sight->runs;
@@ -258,10 +258,10 @@ static bool is_late(const struct looks *looks, uint64_t late_ns)
 // A system call may keep a look waiting, and is then owed that time. Otherwise a late look comes at
 // the scheduler's tick, with which a program may be in step, or at a call that reads a CPU clock.
 static bool is_schedulers_choice(const struct looks *looks, const struct usp_report *report,
-				 bool is_prompt, uint64_t late_ns)
+				 bool is_prompt, bool is_delayed)
 {
 	if (report->pause_ns && usp_call_reads_cpu_clock(report->thread.call_number))
-		return is_late(looks, late_ns);
+		return is_delayed;
 	const bool may_be_in_call = report->pause_ns ? report->thread.in_system_call
 						     : report->sample->search.shows_system_call;
 	// Where most are late, there are no better ones.
@@ -314,12 +314,13 @@ static bool look(struct looks *looks, struct sight *sight, uint64_t gap_ns, uint
 	struct usp_report report = { 0 };
 	// A sandbox that counts no preemptions may have no CPUs to hold a thread by.
 	const bool is_held = is_fair && (sight->preemptions || looks->is_remote);
-	bool goes_on = sample(looks, sight, is_held, &report);
+	bool goes_on = sample(looks, sight, is_held, &report), is_delayed = is_late(looks, late_ns);
 	for (int try = 1; try < MAX_TRIES && goes_on && is_held && report.sample &&
 			  !report.sample->held && holds_again(looks, sight);
 	     try++) {
 		usp_sample_destroy(report.sample);
 		report.sample = NULL;
+		is_delayed = true;
 		goes_on = sample(looks, sight, true, &report);
 	}
 	if (report.sample)
@@ -330,7 +331,7 @@ static bool look(struct looks *looks, struct sight *sight, uint64_t gap_ns, uint
 	// choice.
 	const bool was_taken = failed && is_held && !report.refusal;
 	if (was_taken || (report.sample && !failed &&
-			  is_schedulers_choice(looks, &report, is_prompt, late_ns))) {
+			  is_schedulers_choice(looks, &report, is_prompt, is_delayed))) {
 		usp_sample_destroy(report.sample);
 		report.sample = NULL;
 	}
