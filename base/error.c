@@ -1,12 +1,14 @@
 #include "base/error.h"
 
 #include "base/buffer.h"
+#include "base/clock.h"
 #include "base/intern.h"
 
 #include <pthread.h>
 
-// A target can provoke any number of distinct notices.
+// A target can provoke any number of distinct notices. After so many, there are none for a while.
 enum { MAX_NOTICES = 1000 };
+#define SILENCE_NS (3600 * USP_SECOND)
 
 static struct usp_error *error_create(int os_code, struct usp_buffer *message)
 {
@@ -63,6 +65,7 @@ static pthread_mutex_t notice_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct usp_intern notices_given;
 static uint32_t notices_shown;
 static bool notices_wait;
+static uint64_t last_notice_ns;
 
 // The handler may block, and so is called without the lock.
 static void show_notices(bool also_waiting)
@@ -70,7 +73,8 @@ static void show_notices(bool also_waiting)
 	pthread_mutex_lock(&notice_lock);
 	while ((also_waiting || !notices_wait) &&
 	       notices_shown < usp_intern_count(&notices_given)) {
-		const char *message = usp_intern_bytes(&notices_given, notices_shown++);
+		USP_CLEANUP(usp_freep)
+		char *message = usp_strdup(usp_intern_bytes(&notices_given, notices_shown++));
 		pthread_mutex_unlock(&notice_lock);
 		notice_handler(message);
 		pthread_mutex_lock(&notice_lock);
@@ -89,8 +93,14 @@ void usp_notice(const char *format, ...)
 	va_end(args);
 
 	pthread_mutex_lock(&notice_lock);
-	if (usp_intern_count(&notices_given) < MAX_NOTICES)
+	if (notices_shown == MAX_NOTICES && usp_now_ns() > last_notice_ns + SILENCE_NS) {
+		usp_intern_deinit(&notices_given);
+		notices_shown = 0;
+	}
+	if (usp_intern_count(&notices_given) < MAX_NOTICES) {
 		usp_intern_add(&notices_given, message.data, message.size);
+		last_notice_ns = usp_now_ns();
+	}
 	pthread_mutex_unlock(&notice_lock);
 	show_notices(false);
 }

@@ -8,7 +8,7 @@ enum { MAX_DEBTS = 128, MAX_DEBTS_IF_SCARCE = 4 };
 
 static int64_t period_of(const struct usp_account *account)
 {
-	return (int64_t)account->context->options->profile.period;
+	return (int64_t)account->context->period_ns;
 }
 
 void usp_account_init(struct usp_account *account, const struct usp_source_context *context,

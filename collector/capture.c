@@ -63,6 +63,14 @@ void usp_capturer_destroy(struct usp_capturer *capturer)
 	free(capturer);
 }
 
+void usp_capturer_trim(struct usp_capturer *capturer)
+{
+	if (!capturer->plan || !capturer->plan->superseded)
+		return;
+	usp_plan_unref(capturer->plan);
+	capturer->plan = NULL;
+}
+
 static struct usp_plan *plan_for(struct usp_capturer *capturer, pid_t pid)
 {
 	struct usp_plan *plan = capturer->plan;

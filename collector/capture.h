@@ -14,6 +14,8 @@ struct usp_capturer;
 struct usp_capturer *usp_capturer_create(const struct usp_stack_settings *settings,
 					 struct usp_tracker *tracker, int wake_fd);
 void usp_capturer_destroy(struct usp_capturer *capturer);
+// Lets go of an old plan, which an idle capturer would keep alive with its files and code.
+void usp_capturer_trim(struct usp_capturer *capturer);
 
 // For a thread that was just preempted, and whose slice the kernel took. It reads the process's
 // data only if `draft->held`, and with `compare_stack` clears that if the live stack is no longer

@@ -131,7 +131,7 @@ static void sample_running_threads(struct dump *dump)
 	usp_ask_to_preempt();
 	usp_pipeline_divert(dump->context.pipeline, take_sample, dump);
 	*usp_vector_add(&source->fds) = dump->context.wake_fd;
-	struct usp_waiter *waiter = usp_waiter_create(source->fds.items, source->fds.count);
+	struct usp_waiter *waiter = usp_waiter_create(source->fds.items, source->fds.count, false);
 	const uint64_t deadline_ns = usp_now_ns() + SAMPLING_NS;
 	do {
 		eventfd_t ignored;
@@ -238,7 +238,7 @@ struct usp_error *usp_dump_process(pid_t pid, const struct usp_profile_settings 
 	};
 	if (dump.context.wake_fd < 0)
 		return usp_error_os(errno, "cannot create an eventfd");
-	dump.options.profile.period = USP_SECOND / USP_COMMAND_RATE_HZ;
+	dump.context.period_ns = dump.options.profile.period = USP_SECOND / USP_COMMAND_RATE_HZ;
 	dump.context.tracker = usp_tracker_create(&settings->search);
 	dump.resolver = usp_resolver_create(&settings->stacks, false);
 	// Ctrl-Z has to wait, or a thread might stay stopped with us.

@@ -22,6 +22,7 @@ struct exporter {
 	uint32_t last_function_id;
 	const struct usp_module *offset_module;
 	uint64_t offset_start;
+	struct usp_buffer jit_name;
 	char *offset_name;
 };
 
@@ -120,7 +121,8 @@ static uint32_t export_site(struct exporter *exporter, const struct usp_site *si
 		break;
 	}
 	case USP_PLACE_GENERATED:
-		name = usp_perf_map_find(tally->jit_names.items[site->owner]->map, site->addr);
+		name = usp_perf_map_find(tally->jit_names.items[site->owner]->map, site->addr,
+					 &exporter->jit_name);
 		add_name(exporter, name ? name : "[jit]", USP_LANGUAGE_JIT);
 		break;
 	case USP_PLACE_KERNEL:
@@ -254,6 +256,7 @@ static void export_header(struct exporter *exporter)
 	usp_profile_add_value_type(profile, settings->value_name, settings->value_unit);
 	profile->period_type = profile->value_types.items[1];
 	profile->period = (int64_t)settings->period;
+
 	profile->duration_ns = (int64_t)(tally->end_ns - tally->start_ns);
 }
 
@@ -261,8 +264,8 @@ static void export_counts(struct exporter *exporter)
 {
 	const struct usp_tally *tally = exporter->tally;
 	struct usp_profile *profile = exporter->profile;
-	uint64_t period_ns = usp_profile_is_timed(profile) ? tally->settings->period : 0;
-	profile->counts = usp_totals_counts(&tally->totals, period_ns, tally->settings->wall);
+	const bool is_timed = usp_profile_is_timed(profile) && tally->settings->period;
+	profile->counts = usp_totals_counts(&tally->totals, is_timed, tally->settings->wall);
 	// The totals' times include those of the samples that --keep and --drop left out.
 	const struct usp_counts kept = usp_counts_of_stacks(profile, NULL);
 	profile->counts.kernel = kept.kernel;
@@ -301,6 +304,7 @@ struct usp_error *usp_tally_export(const struct usp_tally *tally, struct usp_sym
 	free(exporter.location_ids);
 	free(exporter.sample_ids);
 	free(exporter.offset_name);
+	usp_buffer_deinit(&exporter.jit_name);
 	free(exporter.lines.items);
 	free(exporter.labels.items);
 	free(exporter.stack.items);

@@ -1,7 +1,7 @@
 #include "collector/holds.h"
 
 #include "perf/hold.h"
-#include "target/proc.h"
+#include "target/cgroup.h"
 
 #include <inttypes.h>
 
@@ -22,8 +22,8 @@ static long weight_of(const char *cgroup, size_t offset)
 // Two control groups compete where their paths part.
 static bool weighs_less_than(pid_t pid)
 {
-	USP_CLEANUP(usp_freep) char *own = usp_proc_cgroup(getpid());
-	USP_CLEANUP(usp_freep) char *other = usp_proc_cgroup(pid);
+	USP_CLEANUP(usp_freep) char *own = usp_cgroup_of(getpid());
+	USP_CLEANUP(usp_freep) char *other = usp_cgroup_of(pid);
 	const char *ours = own ? own : "/", *theirs = other ? other : "/";
 	size_t offset = 1;
 	for (size_t i = 0; ours[i] && ours[i] == theirs[i]; i++)

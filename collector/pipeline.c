@@ -31,7 +31,8 @@ struct usp_pipeline {
 	struct batch *open;
 	void (*divert)(void *context, struct usp_sample *sample);
 	void *divert_context;
-	uint64_t lost[USP_LOSS_COUNT];
+	uint64_t lost[USP_LOSS_COUNT], running_weight;
+	unsigned stride; // 0 until the rate first changes.
 	struct usp_totals earlier; // Of the tallies given away.
 	// The worker's whose batch is next; when there is none, the submitting thread's.
 	struct usp_tally *tally;
@@ -173,6 +174,14 @@ void usp_pipeline_submit(struct usp_pipeline *pipeline, struct usp_sample *sampl
 		pipeline->divert(pipeline->divert_context, sample);
 		return;
 	}
+	if (sample->activity == USP_ACTIVITY_RUNNING)
+		pipeline->running_weight += sample->weight;
+	// By the weight, since it may have been taken before the last change.
+	if (pipeline->stride) {
+		sample->stride =
+			sample->weight / pipeline->settings->period / USP_MAX(sample->count, 1);
+		sample->count = USP_MIN(sample->weight / pipeline->settings->period, UINT32_MAX);
+	}
 	if (!pipeline->open)
 		pipeline->open = usp_zalloc(1, sizeof(*pipeline->open));
 	struct batch *batch = pipeline->open;
@@ -193,9 +202,19 @@ void usp_pipeline_divert(struct usp_pipeline *pipeline,
 	pipeline->divert_context = context;
 }
 
+void usp_pipeline_set_stride(struct usp_pipeline *pipeline, unsigned stride)
+{
+	pipeline->stride = stride;
+}
+
+uint64_t usp_pipeline_running_weight(const struct usp_pipeline *pipeline)
+{
+	return pipeline->running_weight;
+}
+
 void usp_pipeline_count_lost(struct usp_pipeline *pipeline, enum usp_loss cause, uint64_t count)
 {
-	pipeline->lost[cause] += count;
+	pipeline->lost[cause] += count * USP_MAX(pipeline->stride, 1);
 }
 
 void usp_pipeline_flush(struct usp_pipeline *pipeline)

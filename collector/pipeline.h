@@ -18,6 +18,10 @@ void usp_pipeline_submit(struct usp_pipeline *pipeline, struct usp_sample *sampl
 // Has `take` take over each sample that is submitted, until it is set to NULL.
 void usp_pipeline_divert(struct usp_pipeline *pipeline,
 			 void (*take)(void *context, struct usp_sample *sample), void *context);
+// The source's period is now this many of the settings'. Samples are counted in the latter.
+void usp_pipeline_set_stride(struct usp_pipeline *pipeline, unsigned stride);
+// The CPU time of all that has been submitted, which the totals show only later.
+uint64_t usp_pipeline_running_weight(const struct usp_pipeline *pipeline);
 void usp_pipeline_count_lost(struct usp_pipeline *pipeline, enum usp_loss cause, uint64_t count);
 // Hands the batch so far to a worker.
 void usp_pipeline_flush(struct usp_pipeline *pipeline);

@@ -1,6 +1,7 @@
 #include "plan.h"
 
 #include "stack_search.h"
+#include "target/cgroup.h"
 
 static struct usp_jit_names *jit_names_create(pid_t pid, bool offline)
 {
@@ -75,7 +76,7 @@ struct usp_plan *usp_plan_fork(const struct usp_plan *parent, pid_t pid, const c
 	struct usp_image *image =
 		image_create(pid, usp_code_table_ref(parent->image->codes), parent->image->cgroup);
 	struct usp_plan *plan = plan_alloc(image, usp_space_ref(parent->space), comm);
-	usp_interps_fork(&plan->interps, &parent->interps, pid);
+	usp_interps_inherit(&plan->interps, &parent->interps, pid, image->codes);
 	if (parent->jit_names)
 		plan->jit_names = jit_names_create(pid, offline);
 	return plan;
@@ -87,6 +88,23 @@ struct usp_plan *usp_plan_successor(const struct usp_plan *plan, struct usp_spac
 	usp_interps_keep(&next->interps, &plan->interps, space);
 	next->jit_names = usp_jit_names_ref(plan->jit_names);
 	return next;
+}
+
+struct usp_plan *usp_plan_renew(const struct usp_plan *plan, struct usp_code_table *codes)
+{
+	struct usp_image *image = plan->image;
+	struct usp_plan *next = plan_alloc(image, usp_space_ref(plan->space), plan->comm);
+	usp_code_table_unref(image->codes);
+	image->codes = usp_code_table_ref(codes);
+	usp_interps_inherit(&next->interps, &plan->interps, image->remote.pid, codes);
+	next->jit_names = usp_jit_names_ref(plan->jit_names);
+	return next;
+}
+
+bool usp_plan_has_old_codes(const struct usp_plan *plan)
+{
+	return plan->interps.count &&
+	       plan->interps.items[0]->attachment.codes != plan->image->codes;
 }
 
 void usp_plan_adopt(struct usp_plan *plan, const struct usp_mapping *mapping, bool offline)

@@ -4,7 +4,7 @@
 #include <sys/mman.h>
 
 // Newer than some of the headers that this builds with.
-#define MISC_MMAP_BUILD_ID (1U << 14)
+
 #define FORMAT_LOST (1U << 4)
 #define BRANCH_HW_INDEX (1U << 17)
 #define BRANCH_COUNTERS (1U << 19)
@@ -125,7 +125,7 @@ static bool parse_trailer(uint64_t has, struct usp_cursor *cur, struct usp_recor
 static bool read_identity(struct usp_cursor *cur, struct usp_record *record)
 {
 	struct usp_mapping_report *report = &record->mmap.report;
-	if (record->misc & MISC_MMAP_BUILD_ID)
+	if (record->misc & USP_MISC_MMAP_BUILD_ID)
 		return usp_cursor_u8(cur, &report->build_id.size) &&
 		       report->build_id.size <= RECORD_BUILD_ID_SIZE && usp_cursor_skip(cur, 3) &&
 		       usp_cursor_copy(cur, report->build_id.bytes, RECORD_BUILD_ID_SIZE);

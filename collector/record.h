@@ -6,6 +6,9 @@
 
 #include <linux/perf_event.h>
 
+// Newer than some of the headers that this builds with.
+#define USP_MISC_MMAP_BUILD_ID (1U << 14)
+
 // Points into the bytes that it was parsed from. A field that the record lacks is 0.
 struct usp_record {
 	uint32_t type; // PERF_RECORD_*.

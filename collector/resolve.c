@@ -152,6 +152,8 @@ static void take_chain(struct usp_walk *walk, const struct usp_sample *sample)
 	struct usp_cursor chain = sample->user_chain;
 	walk->count = 0;
 	walk->stop = sample->user_chain_whole ? USP_STOP_ROOT : USP_STOP_NO_RULE;
+	if (!sample->arch && sample->activity != USP_ACTIVITY_RUNNING)
+		walk->stop = USP_STOP_UNREAD;
 	if (sample->is_32_bit) {
 		usp_notice("%s is a 32-bit program, which unspool cannot unwind: its stacks have "
 			   "only the running function",
@@ -177,13 +179,19 @@ static void take_chain(struct usp_walk *walk, const struct usp_sample *sample)
 	}
 }
 
+// The runtime may have had another code table then, so `interp` becomes the one that captured.
 static const struct usp_interp_capture *capture_of(const struct usp_sample *sample,
-						   const struct usp_interp *interp)
+						   const struct usp_interp **interp)
 {
 	const struct usp_plan *plan = sample->capture_plan;
-	for (size_t i = 0; plan && sample->held && i < plan->interps.count; i++)
-		if (plan->interps.items[i] == interp)
+	if (!plan || !sample->held || plan->image != sample->plan->image)
+		return NULL;
+	for (size_t i = 0; i < plan->interps.count; i++) {
+		if (usp_interp_is_same(plan->interps.items[i], *interp)) {
+			*interp = plan->interps.items[i];
 			return &sample->captures[i];
+		}
+	}
 	return NULL;
 }
 
@@ -224,7 +232,7 @@ static enum usp_doubt decode_runtimes(struct usp_resolver *resolver,
 	struct usp_merge *merge = &resolver->merge;
 	for (size_t i = 0; i < interps->count; i++) {
 		const struct usp_interp *interp = interps->items[i];
-		const struct usp_interp_capture *capture = capture_of(sample, interp);
+		const struct usp_interp_capture *capture = capture_of(sample, &interp);
 		size_t before = merge->frames.count;
 		if (!resolved->interpreter)
 			resolved->interpreter = interp->runtime->describe(interp->facts);

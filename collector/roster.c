@@ -55,7 +55,7 @@ struct usp_process *usp_roster_publish(struct usp_roster *roster, struct usp_pla
 
 	if (old && old->image != plan->image) {
 		end_image(old);
-		process->start_ticks = process->stack_addr = 0;
+		process->start_ticks = process->stack_addr = process->pruned_count = 0;
 	}
 	if (old)
 		old->superseded = true;

@@ -10,6 +10,7 @@ struct usp_process {
 	struct usp_plan *latest; // Changed under the roster's lock.
 	struct usp_plan *trailing; // NULL before its first plan's time.
 	size_t thread_count; // Living ones.
+	size_t pruned_count; // Its mappings, when those that were gone were last left out.
 	// What /proc said at the last scan, or 0.
 	uint64_t start_ticks, stack_addr, mappings_hash;
 	// Its mappings are unknown in this span.

@@ -30,6 +30,7 @@ struct usp_sample {
 	uint64_t read_end_ns; // When the last late read ended, or 0 if there was none.
 	pid_t pid, tid;
 	uint32_t count; // How many samples it stands for.
+	uint32_t stride; // How many of those one tick stands for at a lowered rate, or 0.
 	uint64_t weight; // Nanoseconds or events, for all of them.
 	enum usp_activity activity;
 	// The thread stood still from `time_ns` until all late reads were done, or would have.

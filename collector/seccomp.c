@@ -28,6 +28,8 @@ static const struct call {
 	{ "pidfd", CALL_PIDFD_OPEN },
 	{ "openat2", CALL_OPENAT2 },
 	{ "robust_list", SYS_get_robust_list },
+	{ "zerocopy", SYS_socket },
+	{ "setresuid", SYS_setresuid },
 };
 
 static bool is_filtered(void)

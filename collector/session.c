@@ -1,4 +1,5 @@
 #include "base/clock.h"
+#include "governor.h"
 #include "perf/hold.h"
 #include "source.h"
 #include "tree_time.h"
@@ -13,6 +14,7 @@
 #include <sys/prctl.h>
 
 #define TRIM_PERIOD_NS (5 * USP_SECOND)
+#define RENEW_PERIOD_NS (50 * USP_MS)
 #define CAUGHT_UP_NS (10 * USP_MS)
 
 enum { MAX_CATCH_UP_ROUNDS = 4 };
@@ -34,10 +36,13 @@ struct usp_session {
 	atomic_bool stopping, suspending;
 	sem_t resumed;
 	uint64_t stopped_ns;
+	clockid_t caller_clock;
 
 	pthread_mutex_t lock; // Guards the rest.
 	struct usp_source_context context;
 	struct usp_source *source;
+	struct usp_governor governor;
+	unsigned most_stride;
 };
 
 static void suspend_process(void)
@@ -50,6 +55,53 @@ static void suspend_process(void)
 	pthread_sigmask(SIG_BLOCK, &signals, NULL);
 }
 
+static struct usp_costs read_costs(const struct usp_session *session, uint64_t target_ns)
+{
+	// Naming and writing cost the same at any rate. So does following the target, and with
+	// --wall reading its waits, but the ptrace sampler's ticks do not.
+	const bool tracker_is_fixed = !session->by_ptrace || session->options.profile.wall;
+	const uint64_t fixed_ns = usp_clock_ns(session->caller_clock) +
+				  (tracker_is_fixed ? usp_clock_ns(CLOCK_THREAD_CPUTIME_ID) : 0);
+	return (struct usp_costs){
+		.wall_ns = usp_now_ns(),
+		.target_ns = target_ns,
+		.fixed_ns = fixed_ns,
+		.sampling_ns = usp_clock_ns(CLOCK_PROCESS_CPUTIME_ID) - fixed_ns,
+	};
+}
+
+static void govern(struct usp_session *session)
+{
+	struct usp_governor *governor = &session->governor;
+	const struct usp_session_options *options = &session->options;
+	const uint64_t target_ns = usp_pipeline_running_weight(session->context.pipeline);
+	if (!usp_governor_is_due(governor, usp_now_ns(), target_ns))
+		return;
+	const struct usp_costs costs = read_costs(session, target_ns);
+	const unsigned stride = usp_governor_judge(governor, &costs), old = governor->stride;
+	if (stride == old)
+		return;
+	if (!session->source->set_period(session->source, &session->context,
+					 stride * options->profile.period)) {
+		usp_governor_rest(governor);
+		if (stride > old)
+			usp_notice(
+				"the overhead is over %d%%, but the rate cannot be lowered while the "
+				"target runs: it has too many threads, or is undumpable; give a lower -F",
+				USP_MAX_OVERHEAD_PERCENT);
+		return;
+	}
+	const struct usp_costs after =
+		read_costs(session, usp_pipeline_running_weight(session->context.pipeline));
+	usp_governor_change(governor, stride, &after);
+	usp_pipeline_set_stride(session->context.pipeline, stride);
+	session->most_stride = USP_MAX(session->most_stride, stride);
+	if (stride > old)
+		usp_notice(
+			"the overhead is over %d%%, so the rate is lowered to %u Hz, and each sample counts %u times; -F keeps a rate as it is",
+			USP_MAX_OVERHEAD_PERCENT, options->rate_hz / stride, stride);
+}
+
 static void *drive(void *argument)
 {
 	struct usp_session *session = argument;
@@ -60,8 +112,13 @@ static void *drive(void *argument)
 	usp_ask_to_preempt();
 	prctl(PR_SET_TIMERSLACK, 1);
 	*usp_vector_add(&source->fds) = session->context.wake_fd;
-	struct usp_waiter *waiter = usp_waiter_create(source->fds.items, source->fds.count);
-	uint64_t trim_ns = usp_now_ns() + TRIM_PERIOD_NS;
+	struct usp_waiter *waiter =
+		usp_waiter_create(source->fds.items, source->fds.count, source->may_lock_memory);
+	uint64_t trim_ns = usp_now_ns() + TRIM_PERIOD_NS, renew_ns = 0;
+	const bool is_governed =
+		session->options.may_lower_rate && session->options.event->is_clock;
+	const struct usp_costs costs = read_costs(session, 0);
+	usp_governor_init(&session->governor, session->options.rate_hz, &costs);
 	for (;;) {
 		eventfd_t ignored;
 		eventfd_read(session->context.wake_fd, &ignored);
@@ -75,6 +132,12 @@ static void *drive(void *argument)
 		}
 		uint64_t step_ns = source->step(source);
 		uint64_t prepare_ns = usp_tracker_prepare(tracker, false);
+		if (is_governed)
+			govern(session);
+		if (usp_now_ns() >= renew_ns) {
+			usp_tracker_renew_codes(tracker);
+			renew_ns = usp_now_ns() + RENEW_PERIOD_NS;
+		}
 		if (usp_now_ns() >= trim_ns) {
 			usp_tracker_trim(tracker);
 			trim_ns = usp_now_ns() + TRIM_PERIOD_NS;
@@ -113,7 +176,7 @@ static void submit_rest(struct usp_session *session, uint64_t used_ns)
 	const struct usp_totals totals = usp_pipeline_totals(context->pipeline);
 	int64_t rest_ns = (int64_t)(used_ns - totals.running_weight - totals.unsampled_weight);
 	// While the threads run, each may owe a little.
-	uint64_t least_ns = MIN_REST_PERIODS * session->options.profile.period +
+	uint64_t least_ns = MIN_REST_PERIODS * context->period_ns +
 			    (session->running ? used_ns / RUNNING_REST_DIVISOR : 0);
 	if (rest_ns > (int64_t)least_ns)
 		usp_unsampled_submit_shared(
@@ -206,6 +269,8 @@ struct usp_error *usp_session_create(const struct usp_session_options *options,
 	sem_init(&session->resumed, 0, 0);
 	session->symbolizer = usp_symbolizer_create(search->debug_dirs, search->debug_dir_count);
 	session->context.options = &session->options;
+	session->context.period_ns = session->options.profile.period;
+	pthread_getcpuclockid(pthread_self(), &session->caller_clock);
 	session->context.tracker = usp_tracker_create(search);
 	struct usp_error *error = start(session);
 	if (error)
@@ -280,6 +345,8 @@ struct usp_session_status usp_session_status(struct usp_session *session)
 		.pauses = *session->source->pauses,
 		.holds = session->source->holds,
 		.cpu_ns = session->time_used_ns,
+		.lowest_rate_hz =
+			session->most_stride ? session->options.rate_hz / session->most_stride : 0,
 	};
 	pthread_mutex_unlock(&session->lock);
 	usp_notices_show();
@@ -323,12 +390,14 @@ struct usp_error *usp_session_profile(struct usp_session *session, enum usp_deta
 		error = usp_pipeline_restart(pipeline, end_ns, &tally);
 	else
 		tally = usp_tally_snapshot(usp_pipeline_drain(pipeline));
+
 	pthread_mutex_unlock(&session->lock);
 	if (error)
 		return error;
 
 	tally->end_ns = end_ns;
 	tally->is_last = !session->running;
+
 	error = usp_tally_export(tally, session->symbolizer, detail, ret);
 	if (!error)
 		(*ret)->start_unix_ns =

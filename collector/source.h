@@ -8,6 +8,7 @@
 
 struct usp_source_context {
 	const struct usp_session_options *options;
+	uint64_t period_ns; // The options' period, or for now a multiple of it.
 	struct usp_tracker *tracker;
 	struct usp_pipeline *pipeline;
 	int wake_fd; // An eventfd that has `step` called soon.
@@ -29,10 +30,14 @@ struct usp_source {
 	void (*flush)(struct usp_source *source);
 	// Leaves no thread stopped or traced.
 	void (*let_go)(struct usp_source *source);
+	// Goes on at another period, which it stores in its own context. False if it cannot.
+	bool (*set_period)(struct usp_source *source, struct usp_source_context *context,
+			   uint64_t period_ns);
 	// Stops sampling and submits the rest.
 	void (*finish)(struct usp_source *source);
 	void (*destroy)(struct usp_source *source);
 	struct usp_ids fds;
+	bool may_lock_memory; // To wait for them.
 	uint64_t lost_records; // Of mappings, forks and exits.
 	const struct usp_pauses *pauses;
 	struct usp_hold_counts holds;

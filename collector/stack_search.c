@@ -13,6 +13,8 @@ enum {
 	TOP_REACH = 48 << 10,
 	MAX_DEPTH = 2 << 20,
 	MAX_FAR_REST = 32,
+	FAILURES_TO_REST = 8,
+	TICKS_PER_TRY_AT_REST = 16,
 	UNSETTLED_COST = 4,
 	DEPTH_LASTS_SEARCHES = 1024,
 };
@@ -32,8 +34,9 @@ union hints {
 		// Far searches in a row that found nothing deeper, and how many are to be left out
 		// for that.
 		uint32_t far_misses, far_rest;
+		uint64_t failures; // Ticks in a row for which nothing was proved.
 	};
-	uint64_t words[STACKS_PER_THREAD * 6 + 1];
+	uint64_t words[STACKS_PER_THREAD * 6 + 2];
 };
 
 struct search {
@@ -234,6 +237,15 @@ bool usp_stack_search_all(struct usp_unwinder *unwinder, const struct usp_unwind
 	return found;
 }
 
+// A search through generated code of no known runtime reads that code for each word on the stack.
+// In a JVM it takes half a millisecond, and proves nothing.
+static bool is_in_vain(const struct usp_sample *draft, const union hints *hints)
+{
+	const struct usp_plan *plan = draft->capture_plan;
+	return plan->jit_names && !plan->interps.count && hints->failures >= FAILURES_TO_REST &&
+	       hints->failures % TICKS_PER_TRY_AT_REST;
+}
+
 bool usp_stack_search(struct usp_unwinder *unwinder, const struct usp_unwind_request *request,
 		      struct usp_buffer *room, struct usp_sample *draft)
 {
@@ -242,7 +254,9 @@ bool usp_stack_search(struct usp_unwinder *unwinder, const struct usp_unwind_req
 	union hints hints = get_hints(image, draft->tid);
 	struct stack top = { .sp = hints.stacks[0].root_sp ? 0 : find_top(draft) };
 	draft->walk.count = 0;
-	if (top.sp) {
+	if (is_in_vain(draft, &hints)) {
+		draft->search = (struct usp_search){ .risk = USP_RISK_UNKNOWN };
+	} else if (top.sp) {
 		top.floor = top.sp;
 		lower_floor(&search, &top, TOP_REACH);
 		search_around(&search, &top, TOP_REACH);
@@ -251,6 +265,7 @@ bool usp_stack_search(struct usp_unwinder *unwinder, const struct usp_unwind_req
 	}
 	if (count_proved(draft) && draft->walk.stop == USP_STOP_ROOT)
 		move_to_front(&hints, &draft->walk);
+	hints.failures = count_proved(draft) ? 0 : hints.failures + 1;
 	usp_memo_put(&image->stack_hints, draft->tid, hints.words);
 	return draft->walk.count;
 }

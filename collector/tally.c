@@ -51,6 +51,7 @@ void usp_tally_destroy(struct usp_tally *tally)
 	free(tally->jit_names.items);
 	free(tally->wanted.items);
 	free(tally->key.items);
+	usp_buffer_deinit(&tally->jit_name);
 	free(tally);
 }
 
@@ -229,7 +230,7 @@ static struct usp_site generated_site(struct usp_tally *tally, const struct usp_
 {
 	// A name is taken now, because the JIT may reuse the address. An entry that it has not
 	// written out yet is looked for again at the end.
-	const char *name = usp_perf_map_find(names->map, place->target_addr);
+	const char *name = usp_perf_map_find(names->map, place->target_addr, &tally->jit_name);
 	if (name) {
 		const struct usp_code code = { .language = USP_LANGUAGE_JIT, .name = name };
 		return (struct usp_site){ 0, add_function(tally, &code), USP_PLACE_INTERPRETED };
@@ -281,8 +282,10 @@ static uint32_t add_site(struct usp_tally *tally, const struct usp_plan *plan,
 	uint64_t key = place_key(place);
 	if (!key)
 		return intern_site(tally, plan, place);
-	if (tally->site_of_place.count >= MAX_KNOWN_PLACES)
+	if (tally->site_of_place.count >= MAX_KNOWN_PLACES) {
 		usp_map_deinit(&tally->site_of_place);
+		usp_map_deinit(&tally->function_of_code);
+	}
 	struct usp_map_entry *known = usp_map_put(&tally->site_of_place, key);
 	if (!known->number)
 		known->number = intern_site(tally, plan, place) + 1;
@@ -304,13 +307,15 @@ static void count_sample(struct usp_totals *totals, const struct usp_sample *sam
 	totals->samples += sample->count;
 	if (sample->gap) {
 		totals->unsampled += sample->count;
-		totals->by_gap[sample->gap] += sample->count;
+		totals->by_gap[sample->gap] += sample->weight;
 		return;
 	}
 	uint32_t unverified = resolved->doubt ? sample->count : 0;
 	totals->by_stop[resolved->stop] += sample->count;
 	totals->by_doubt[resolved->doubt] += unverified;
 	totals->unverified += unverified;
+	if (sample->stride)
+		totals->repeats += (uint64_t)sample->count * (sample->stride - 1);
 	if (sample->activity == USP_ACTIVITY_RUNNING) {
 		totals->running += sample->count;
 		totals->running_unverified += unverified;

@@ -46,6 +46,7 @@ struct usp_tally {
 	const struct usp_profile_settings *settings;
 	uint64_t start_ns, end_ns; // On the samples' clock.
 	bool is_last; // No other will be exported after it.
+
 	struct usp_totals totals;
 	struct usp_intern strings, sites, label_sets, rows;
 	struct usp_intern functions; // Of struct usp_function.
@@ -59,6 +60,7 @@ struct usp_tally {
 	struct usp_map name_of_thread; // The last that its runtime gave, as a string's id.
 	USP_VECTOR(bool) wanted; // By label set.
 	USP_VECTOR(uint32_t) key;
+	struct usp_buffer jit_name;
 };
 
 struct usp_error *usp_tally_create(const struct usp_profile_settings *settings, uint64_t start_ns,

@@ -41,6 +41,7 @@ void usp_totals_add(struct usp_totals *totals, const struct usp_totals *more)
 	totals->filtered += more->filtered;
 	totals->unsampled += more->unsampled;
 	totals->unverified += more->unverified;
+	totals->repeats += more->repeats;
 	totals->running += more->running;
 	totals->running_unverified += more->running_unverified;
 	totals->running_weight += more->running_weight;

@@ -1,13 +1,9 @@
+#include "target/cgroup.h"
 #include "tracker_private.h"
 
 #define UNKNOWN_NAME "[unknown]"
 
-enum {
-	// Unwind tables are loaded as soon as their file is mapped, so that the very first hold can
-	// use them, until they add up to this. Later ones wait for a worker to need them.
-	EAGER_TABLE_BYTES = 12 << 20,
-	MIN_MAPPINGS_TO_BATCH = 256,
-};
+enum { MIN_MAPPINGS_TO_BATCH = 256, MAX_BACKLOG = 2048 };
 
 struct usp_tracker *usp_tracker_create(const struct usp_module_search *search)
 {
@@ -36,7 +32,7 @@ struct usp_process *usp_tracker_start_image(struct usp_tracker *tracker, pid_t p
 					    const char *comm, uint64_t time_ns)
 {
 	const struct usp_process *old = usp_tracker_process(tracker, pid);
-	USP_CLEANUP(usp_freep) char *cgroup = tracker->offline ? NULL : usp_proc_cgroup(pid);
+	USP_CLEANUP(usp_freep) char *cgroup = tracker->offline ? NULL : usp_cgroup_of(pid);
 	// A short process may be gone already; it most likely stayed where it was born.
 	struct usp_plan *plan =
 		usp_plan_create(pid, comm, cgroup || !old ? cgroup : old->latest->image->cgroup);
@@ -66,16 +62,10 @@ void usp_tracker_expect(struct usp_tracker *tracker, pid_t pid)
 void usp_tracker_adopt(struct usp_tracker *tracker, struct usp_plan *plan,
 		       const struct usp_mapping *mapping)
 {
-	struct usp_module *module = mapping->module;
-	uint64_t elf_vaddr, size;
+
 	usp_plan_adopt(plan, mapping, tracker->offline);
-	if (tracker->offline || !module || usp_module_slot(module, USP_MODULE_SLOT_UNWIND) ||
-	    !(usp_module_section(module, ".gopclntab", &elf_vaddr, &size) ||
-	      usp_module_section(module, ".eh_frame", &elf_vaddr, &size)) ||
-	    size > EAGER_TABLE_BYTES - tracker->eager_table_bytes)
-		return;
-	tracker->eager_table_bytes += size;
-	usp_unwind_load(module);
+	if (!tracker->offline && mapping->module)
+		usp_unwind_load_ahead(mapping->module);
 }
 
 void usp_tracker_settle(struct usp_tracker *tracker)
@@ -226,6 +216,13 @@ void usp_tracker_list(const struct usp_tracker *tracker, struct usp_ids *pids)
 			*usp_vector_add(pids) = (pid_t)entry->key;
 }
 
+void usp_tracker_list_threads(const struct usp_tracker *tracker, struct usp_ids *tids)
+{
+	usp_map_each (entry, &tracker->roster.threads)
+		if (((const struct usp_thread *)entry->pointer)->alive)
+			*usp_vector_add(tids) = (pid_t)entry->key;
+}
+
 void usp_tracker_advance(struct usp_tracker *tracker, uint64_t time_ns)
 {
 	usp_roster_advance(&tracker->roster, time_ns);
@@ -274,7 +271,8 @@ struct usp_plan *usp_tracker_latest(struct usp_tracker *tracker, pid_t pid)
 	return plan;
 }
 
-void usp_tracker_trim(struct usp_tracker *tracker)
+bool usp_tracker_has_backlog(const struct usp_tracker *tracker)
 {
-	usp_module_cache_trim(tracker->modules);
+	const struct usp_roster_queue *updates = &tracker->roster.updates;
+	return updates->changes.count - updates->done > MAX_BACKLOG;
 }

@@ -29,11 +29,14 @@ void usp_tracker_note_thread(struct usp_tracker *tracker, pid_t pid, pid_t tid, 
 			     uint64_t time_ns);
 void usp_tracker_note_exit(struct usp_tracker *tracker, pid_t tid, uint64_t time_ns);
 // Records were lost from `since_ns` on: reads every process again. Samples from the gap get no
-// mappings if any that their process had is no longer there.
-void usp_tracker_recover(struct usp_tracker *tracker, uint64_t since_ns);
+// mappings if any that their process had is no longer there. Appends the threads that it finds to
+// have ended.
+void usp_tracker_recover(struct usp_tracker *tracker, uint64_t since_ns, struct usp_ids *ended);
 
 // Brings the trailing view up to a time.
 void usp_tracker_advance(struct usp_tracker *tracker, uint64_t time_ns);
+// Whether so many changes wait for that view that their memory matters.
+bool usp_tracker_has_backlog(const struct usp_tracker *tracker);
 // Advances to the sample's time and gives it its plan and thread name.
 void usp_tracker_attribute(struct usp_tracker *tracker, struct usp_sample *sample);
 
@@ -45,11 +48,15 @@ struct usp_sample *usp_tracker_blank_sample(struct usp_tracker *tracker, pid_t p
 
 // Appends the processes that are alive in the latest view.
 void usp_tracker_list(const struct usp_tracker *tracker, struct usp_ids *pids);
+// The same for their threads.
+void usp_tracker_list_threads(const struct usp_tracker *tracker, struct usp_ids *tids);
 // A reference to the latest plan, or NULL. Any thread.
 struct usp_plan *usp_tracker_latest(struct usp_tracker *tracker, pid_t pid);
 // Has the next usp_tracker_prepare serve the plan's runtimes that want it. Any thread.
 void usp_tracker_request_prepare(struct usp_tracker *tracker, struct usp_plan *plan, pid_t tid);
 // Returns when to call it again, or UINT64_MAX. Unless `at_once`, slow runtimes get a rest first.
 uint64_t usp_tracker_prepare(struct usp_tracker *tracker, bool at_once);
-// Closes files that no process or sample needs any more.
+// Forgets mappings that are gone, and closes files that no process or sample needs any more.
 void usp_tracker_trim(struct usp_tracker *tracker);
+// Gives new code tables to the processes whose tables are full. It is cheap if there are none.
+void usp_tracker_renew_codes(struct usp_tracker *tracker);

@@ -9,8 +9,8 @@ struct usp_prepare_request {
 	pid_t tid;
 };
 
-// A plan for each mapping costs a copy of them all. So where a process has many, those that it adds
-// in a row go into one plan, from the time of the first. No sample can have been in them too early.
+// Where a process has many mappings, those that it adds in a row go into one plan, from the time of
+// the first. No sample can have been in them too early.
 struct usp_growth {
 	struct usp_space *space; // NULL between such rows.
 	pid_t pid;
@@ -23,7 +23,7 @@ struct usp_tracker {
 	struct usp_module_cache *modules;
 	struct usp_roster roster;
 	struct usp_growth growth;
-	uint64_t eager_table_bytes;
+
 	USP_VECTOR(struct usp_prepare_request) requests; // Under the roster's lock.
 	struct usp_live live;
 };

@@ -8,8 +8,7 @@
 // Whether every file that `old` maps is still in its place.
 static bool only_grew(const struct usp_space *old, const struct usp_space *space)
 {
-	for (size_t i = 0; i < old->count; i++) {
-		const struct usp_mapping *was = &old->mappings[i];
+	usp_space_each (was, old) {
 		const struct usp_mapping *is = usp_space_find(space, was->start);
 		if (was->module && (!is || is->module != was->module || is->bias != was->bias))
 			return false;
@@ -28,8 +27,8 @@ static void publish_mappings(struct usp_tracker *tracker, const struct usp_proce
 		usp_space_put(&space, &mapping);
 	}
 	struct usp_plan *plan = usp_plan_successor(process->latest, space);
-	for (size_t i = 0; i < space->count; i++)
-		usp_tracker_adopt(tracker, plan, &space->mappings[i]);
+	usp_space_each (mapping, space)
+		usp_tracker_adopt(tracker, plan, mapping);
 	usp_roster_publish(&tracker->roster, plan, time_ns);
 }
 
@@ -102,9 +101,11 @@ bool usp_tracker_scan(struct usp_tracker *tracker, pid_t pid, uint64_t time_ns)
 	return true;
 }
 
-void usp_tracker_recover(struct usp_tracker *tracker, uint64_t since_ns)
+void usp_tracker_recover(struct usp_tracker *tracker, uint64_t since_ns, struct usp_ids *ended)
 {
 	USP_CLEANUP(usp_ids_deinit) struct usp_ids pids = { 0 };
+	USP_CLEANUP(usp_ids_deinit) struct usp_ids tids = { 0 };
+	usp_tracker_list_threads(tracker, &tids);
 	// Those that have just ended too: an exit may have got through where an exec did not.
 	usp_map_each (entry, &tracker->roster.processes)
 		*usp_vector_add(&pids) = (pid_t)entry->key;
@@ -119,5 +120,10 @@ void usp_tracker_recover(struct usp_tracker *tracker, uint64_t since_ns)
 			process->unknown_until_ns = now_ns;
 		}
 		usp_plan_unref(old);
+	}
+	usp_vector_each (tid, &tids) {
+		const struct usp_thread *thread = usp_map_pointer(&tracker->roster.threads, *tid);
+		if (!thread->alive)
+			*usp_vector_add(ended) = *tid;
 	}
 }

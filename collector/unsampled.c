@@ -4,13 +4,13 @@
 
 static uint32_t count_periods(const struct usp_source_context *context, int64_t span_ns)
 {
-	return USP_MIN(USP_MAX(span_ns, 0) / context->options->profile.period, UINT32_MAX);
+	return USP_MIN(USP_MAX(span_ns, 0) / context->period_ns, UINT32_MAX);
 }
 
 static int64_t submit(const struct usp_source_context *context, struct usp_sample *sample,
 		      enum usp_gap gap, uint32_t count)
 {
-	uint64_t weight = count * context->options->profile.period, now_ns = usp_now_ns();
+	uint64_t weight = count * context->period_ns, now_ns = usp_now_ns();
 	sample->gap = gap;
 	sample->count = count;
 	sample->weight = weight;

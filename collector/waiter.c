@@ -54,13 +54,15 @@ static int open_ring(struct usp_waiter *waiter)
 	return result;
 }
 
-struct usp_waiter *usp_waiter_create(const int *fds, size_t count)
+struct usp_waiter *usp_waiter_create(const int *fds, size_t count, bool may_lock_memory)
 {
 	struct usp_waiter *waiter = usp_zalloc(1, sizeof(*waiter));
 	waiter->fds = usp_zalloc(count + 1, sizeof(*waiter->fds));
 	waiter->count = count;
 	for (size_t i = 0; i < count; i++)
 		waiter->fds[i] = (struct pollfd){ .fd = fds[i], .events = POLLIN };
+	if (!may_lock_memory)
+		return waiter;
 	int result = open_ring(waiter);
 	for (size_t i = 0; result == 0 && i < count; i++)
 		arm(waiter, i);

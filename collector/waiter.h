@@ -6,7 +6,8 @@
 
 struct usp_waiter;
 
-struct usp_waiter *usp_waiter_create(const int *fds, size_t count);
+// An io_uring takes locked memory on some kernels, which the caller may not have to spare.
+struct usp_waiter *usp_waiter_create(const int *fds, size_t count, bool may_lock_memory);
 void usp_waiter_destroy(struct usp_waiter *waiter);
 // Returns when a descriptor has news, at the deadline (UINT64_MAX is never), or for no reason.
 void usp_waiter_wait(struct usp_waiter *waiter, uint64_t deadline_ns);

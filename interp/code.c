@@ -1,15 +1,25 @@
 #include "interp/code.h"
 
 #include "base/error.h"
+#include "base/feature.h"
 #include "base/intern.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
 
-enum { MAX_TABLE_MIB = 256 };
+enum {
+	FULL_SIZE = 6 << 20,
+	CROWDED_TOTAL = 24 << 20,
+	FULL_SIZE_IF_CROWDED = 512 << 10,
+	MAX_TABLE_MIB = 256,
+	INDEX_SIZE_EACH = 48,
+};
+
+static atomic_size_t total_size;
 
 struct usp_code_table {
 	atomic_uint refs;
+	atomic_size_t size;
 	pthread_mutex_t lock; // Guards the rest.
 	struct usp_intern contents, texts;
 	USP_VECTOR(const struct usp_code *) codes; // By their id in `contents`.
@@ -34,12 +44,43 @@ void usp_code_table_unref(struct usp_code_table *table)
 {
 	if (!table || --table->refs)
 		return;
+	total_size -= table->size;
 	pthread_mutex_destroy(&table->lock);
 	usp_intern_deinit(&table->contents);
 	usp_intern_deinit(&table->texts);
 	usp_buffer_deinit(&table->key);
 	free(table->codes.items);
 	free(table);
+}
+
+static size_t full_size(void)
+{
+	if (usp_feature_disabled("code_reuse"))
+		return 0;
+	return total_size > CROWDED_TOTAL ? FULL_SIZE_IF_CROWDED : FULL_SIZE;
+}
+
+bool usp_code_table_is_full(const struct usp_code_table *table)
+{
+	return table->size > full_size();
+}
+
+bool usp_code_tables_may_be_full(void)
+{
+	return total_size > full_size();
+}
+
+static size_t size_of(const struct usp_intern *intern)
+{
+	return intern->arena.total_size + (size_t)usp_intern_count(intern) * INDEX_SIZE_EACH;
+}
+
+static void unlock(struct usp_code_table *table)
+{
+	const size_t size = size_of(&table->contents) + size_of(&table->texts);
+	if (size != table->size)
+		total_size += size - atomic_exchange(&table->size, size);
+	pthread_mutex_unlock(&table->lock);
 }
 
 static bool add_bounded(struct usp_intern *intern, const void *bytes, size_t size, uint32_t *ret)
@@ -50,8 +91,8 @@ static bool add_bounded(struct usp_intern *intern, const void *bytes, size_t siz
 	}
 	if (usp_intern_find(intern, bytes, size, ret))
 		return true;
-	usp_notice("a process has made over %d MiB of distinct interpreted code; "
-		   "samples in code that is new from now on are [unverified]",
+	usp_notice("a process has shown over %d MiB of new interpreted code at once; "
+		   "some samples in it are [unverified]",
 		   MAX_TABLE_MIB);
 	return false;
 }
@@ -90,7 +131,7 @@ const struct usp_code *usp_code_intern(struct usp_code_table *table, const struc
 {
 	pthread_mutex_lock(&table->lock);
 	const struct usp_code *code = intern_locked(table, wanted);
-	pthread_mutex_unlock(&table->lock);
+	unlock(table);
 	return code;
 }
 
@@ -101,6 +142,6 @@ const char *usp_code_intern_text(struct usp_code_table *table, const char *text)
 	const char *kept = add_bounded(&table->texts, text, strlen(text), &id)
 				   ? usp_intern_bytes(&table->texts, id)
 				   : NULL;
-	pthread_mutex_unlock(&table->lock);
+	unlock(table);
 	return kept;
 }

@@ -46,11 +46,13 @@ static void add(struct usp_interps *interps, struct usp_interp *interp)
 }
 
 static struct usp_interp *interp_create(const struct usp_runtime *runtime, void *facts,
-					const struct usp_attachment *attachment, void *parent)
+					const struct usp_attachment *attachment,
+					uint64_t mapped_addr, void *parent)
 {
 	struct usp_interp *interp = usp_zalloc(1, sizeof(*interp));
 	interp->runtime = runtime;
 	interp->facts = facts;
+	interp->mapped_addr = mapped_addr;
 	interp->attachment = *attachment;
 	usp_module_ref(attachment->module);
 	usp_code_table_ref(attachment->codes);
@@ -80,26 +82,41 @@ static bool is_at(const struct usp_interp *interp, const struct usp_mapping *map
 	       interp->attachment.bias == mapping->bias;
 }
 
+static bool is_mapped(const struct usp_interp *interp, const struct usp_space *space)
+{
+	const struct usp_mapping *first = usp_space_find(space, interp->mapped_addr);
+	if (first && is_at(interp, first))
+		return true;
+	usp_space_each (mapping, space)
+		if (is_at(interp, mapping))
+			return true;
+	return false;
+}
+
 void usp_interps_keep(struct usp_interps *interps, const struct usp_interps *from,
 		      const struct usp_space *space)
 {
-	for (size_t i = 0; i < from->count; i++) {
-		size_t at = 0;
-		while (at < space->count && !is_at(from->items[i], &space->mappings[at]))
-			at++;
-		if (at < space->count)
+	for (size_t i = 0; i < from->count; i++)
+		if (is_mapped(from->items[i], space))
 			add(interps, from->items[i]);
-	}
 }
 
-void usp_interps_fork(struct usp_interps *interps, const struct usp_interps *parent, pid_t pid)
+bool usp_interp_is_same(const struct usp_interp *a, const struct usp_interp *b)
+{
+	return a->runtime == b->runtime && a->attachment.module == b->attachment.module &&
+	       a->attachment.bias == b->attachment.bias;
+}
+
+void usp_interps_inherit(struct usp_interps *interps, const struct usp_interps *parent, pid_t pid,
+			 struct usp_code_table *codes)
 {
 	for (size_t i = 0; i < parent->count; i++) {
 		const struct usp_interp *model = parent->items[i];
 		struct usp_attachment attachment = model->attachment;
 		attachment.pid = pid;
-		add(interps,
-		    interp_create(model->runtime, model->facts, &attachment, model->state));
+		attachment.codes = codes;
+		add(interps, interp_create(model->runtime, model->facts, &attachment,
+					   model->mapped_addr, model->state));
 	}
 }
 
@@ -133,6 +150,7 @@ void usp_interps_attach(struct usp_interps *interps, const struct usp_mapping *m
 				"a process has more than %d runtimes; %s gets native frames only",
 				USP_MAX_INTERPS, mapping->module->path);
 		else
-			add(interps, interp_create(runtimes[i], facts[i], &attachment, NULL));
+			add(interps, interp_create(runtimes[i], facts[i], &attachment,
+						   mapping->start, NULL));
 	}
 }

@@ -75,6 +75,9 @@ void usp_counts_narrow(struct usp_counts *counts, const struct usp_counts *part)
 	*counts = *part;
 	// Nothing tells which part a lost sample was of.
 	counts->lost = all.lost;
+	if (all.samples)
+		counts->repeats = (uint64_t)((double)all.repeats * (double)counts->samples /
+					     (double)all.samples);
 	for (size_t i = 0; i < all.cause_count; i++) {
 		const struct usp_cause *cause = &all.causes[i];
 		uint64_t before = amount_of(&all, cause->kind);
@@ -92,6 +95,7 @@ void usp_counts_add(struct usp_counts *counts, const struct usp_counts *more)
 	counts->cpu_ns = cpu_known ? counts->cpu_ns + more->cpu_ns : 0;
 	counts->samples += more->samples;
 	counts->lost += more->lost;
+	counts->repeats += more->repeats;
 	counts->truncated += more->truncated;
 	counts->unverified += more->unverified;
 	counts->kernel += more->kernel;

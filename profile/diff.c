@@ -88,7 +88,9 @@ static double sample_step(const struct usp_profile *profile)
 			sum += weight;
 		}
 	}
-	return sum ? squares / sum : 0;
+	const struct usp_counts *counts = &profile->counts;
+	const double per_tick = 1 + (double)counts->repeats / (double)USP_MAX(counts->samples, 1);
+	return sum ? per_tick * squares / sum : 0;
 }
 
 // Bonferroni's correction: among many functions, some would pass a test for one by chance.

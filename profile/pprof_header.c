@@ -14,6 +14,7 @@ static const struct {
 	{ " unsampled=", offsetof(struct usp_counts, unsampled) },
 	{ " running=", offsetof(struct usp_counts, running) },
 	{ " running_unverified=", offsetof(struct usp_counts, running_unverified) },
+	{ " repeats=", offsetof(struct usp_counts, repeats) },
 	{ " cpu_ns=", offsetof(struct usp_counts, cpu_ns) },
 	{ " sampled_ns=", offsetof(struct usp_counts, sampled_ns) },
 	{ " kernel_ns=", offsetof(struct usp_counts, kernel_ns) },

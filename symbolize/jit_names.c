@@ -7,6 +7,7 @@ enum {
 	MAX_RANGES = 4 << 20,
 	MAX_NAMES_SIZE = 256 << 20,
 	MIN_RECENT_TO_SETTLE = 4096,
+	MIN_SIZE_TO_SWEEP = 1 << 20,
 };
 
 void usp_jit_names_deinit(struct usp_jit_names *names)
@@ -62,6 +63,16 @@ static struct usp_jit_ranges flatten(const struct usp_jit_range *ranges, size_t 
 	return copy;
 }
 
+static void sweep_names(struct usp_jit_names *names)
+{
+	struct usp_intern kept = { 0 };
+	usp_vector_each (range, &names->settled)
+		range->name = usp_intern_bytes(&kept, usp_intern_add_text(&kept, range->name));
+	usp_intern_deinit(&names->names);
+	names->names = kept;
+	names->size_in_use = kept.arena.total_size;
+}
+
 static void settle(struct usp_jit_names *names)
 {
 	if (!names->recent.count)
@@ -69,6 +80,8 @@ static void settle(struct usp_jit_names *names)
 	names->settled = overlay(names->settled, flatten(names->recent.items, names->recent.count));
 	free(names->recent.items);
 	names->recent = (struct usp_jit_ranges){ 0 };
+	if (names->names.arena.total_size > 2 * names->size_in_use + MIN_SIZE_TO_SWEEP)
+		sweep_names(names);
 }
 
 static bool parse_number(const char **text, uint64_t *ret)

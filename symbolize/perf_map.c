@@ -12,7 +12,7 @@
 
 enum {
 	CHUNK_SIZE = 64 << 10,
-	MAX_FILE_SIZE = 1 << 30,
+	MAX_SIZE_AT_ONCE = 1 << 30,
 	SEAM_SIZE = 64,
 	// A file's times come from a clock that lags by up to a tick of the kernel.
 	CLOCK_SLACK_MS = 10,
@@ -211,9 +211,10 @@ static void read_changes(struct usp_perf_map *map)
 	// What an earlier process of this pid left is passed over: some JITs only append.
 	if (written_ns(&now) < map->start_wall_ns)
 		map->offset = now.st_size;
-	read_to(map, USP_MIN(now.st_size, MAX_FILE_SIZE));
+	const uint64_t limit = map->offset + MAX_SIZE_AT_ONCE;
+	read_to(map, USP_MIN((uint64_t)now.st_size, limit));
 	read_seam(map, map->seam);
-	if (map->names.full || now.st_size > MAX_FILE_SIZE) {
+	if (map->names.full || (uint64_t)now.st_size > limit) {
 		usp_notice("%s is too large: its later entries are ignored", map->path);
 		close_files(map);
 	}
@@ -254,10 +255,14 @@ void usp_perf_map_finish(struct usp_perf_map *map)
 	pthread_mutex_unlock(&map->lock);
 }
 
-const char *usp_perf_map_find(struct usp_perf_map *map, uint64_t target_addr)
+const char *usp_perf_map_find(struct usp_perf_map *map, uint64_t target_addr,
+			      struct usp_buffer *name)
 {
+	name->size = 0;
 	pthread_mutex_lock(&map->lock);
-	const char *name = usp_jit_names_find(&map->names, target_addr);
+	const char *found = usp_jit_names_find(&map->names, target_addr);
+	if (found)
+		usp_buffer_append(name, found, strlen(found));
 	pthread_mutex_unlock(&map->lock);
-	return name;
+	return found ? usp_buffer_text(name) : NULL;
 }

@@ -8,7 +8,7 @@
 #define ANY_OWNER ((uid_t)-1)
 
 struct entry {
-	struct entry *next; // With the same hash.
+	struct entry *next; // With the same hash of the path.
 	char *reported_path;
 	struct usp_build_id build_id;
 	uint64_t device, inode; // Both 0 if there is a build id.
@@ -79,6 +79,11 @@ static char *plain_path(const char *reported)
 	return path;
 }
 
+static struct usp_map_entry *bucket_for(struct usp_module_cache *cache, const char *path)
+{
+	return usp_map_put(&cache->entries, usp_hash_bytes(path, strlen(path)));
+}
+
 // The name is part of the key: a copy under another name is shown under that name.
 static struct entry *entry_for(struct usp_module_cache *cache,
 			       const struct usp_mapping_report *report, uid_t owner,
@@ -88,9 +93,7 @@ static struct entry *entry_for(struct usp_module_cache *cache,
 	uint64_t device =
 		id->size ? 0 : (uint64_t)report->device_major << 32 | report->device_minor;
 	uint64_t inode = id->size ? 0 : report->inode;
-	uint64_t hash = usp_hash_mix(usp_hash_bytes(report->path, strlen(report->path)),
-				     usp_hash_bytes(id->bytes, id->size) + inode);
-	struct usp_map_entry *bucket = usp_map_put(&cache->entries, hash);
+	struct usp_map_entry *bucket = bucket_for(cache, report->path);
 	struct entry *entry = bucket->pointer;
 	while (entry && !(entry->device == device && entry->inode == inode &&
 			  entry->owner == owner && usp_build_id_equal(&entry->build_id, id) &&
@@ -143,6 +146,28 @@ static void note_miss(struct entry *entry, const struct usp_mapping_report *repo
 	usp_module_state(entry->module)->file.fault = cause;
 }
 
+static bool is_same_file(const struct usp_module *a, const struct usp_module *b)
+{
+	const struct stat *first = &usp_module_state(a)->source_status;
+	const struct stat *second = &usp_module_state(b)->source_status;
+	return a->readable && b->readable && first->st_dev == second->st_dev &&
+	       first->st_ino == second->st_ino && usp_build_id_equal(&a->build_id, &b->build_id) &&
+	       strcmp(a->path, b->path) == 0 && usp_module_source_state(a) != USP_SOURCE_WRITTEN &&
+	       !usp_module_state(a)->overwritten;
+}
+
+// A record knows a file by its build id, and /proc by its inode. With a module for each, to read
+// /proc again would seem to replace every mapping.
+static struct usp_module *find_twin(struct usp_module_cache *cache, const struct entry *entry,
+				    const struct usp_module *module)
+{
+	for (const struct entry *other = bucket_for(cache, entry->reported_path)->pointer; other;
+	     other = other->next)
+		if (other != entry && other->module && is_same_file(other->module, module))
+			return usp_module_ref(other->module);
+	return NULL;
+}
+
 static void fill(struct usp_module_cache *cache, struct entry *entry,
 		 const struct usp_mapping_report *report)
 {
@@ -156,9 +181,10 @@ static void fill(struct usp_module_cache *cache, struct entry *entry,
 		note_miss(entry, report, path, cause);
 		return;
 	}
-	if (!usp_module_state(module)->is_elf) {
+	struct usp_module *twin = cache->search.offline ? NULL : find_twin(cache, entry, module);
+	if (twin || !usp_module_state(module)->is_elf) {
 		usp_module_unref(module);
-		module = NULL;
+		module = twin;
 	} else if (!module->readable) {
 		usp_module_state(module)->file.fault = "its program headers are damaged";
 	} else if (!cache->search.offline || usp_module_file(module)->sections_damaged) {
@@ -213,11 +239,19 @@ struct usp_mapping usp_module_cache_resolve(struct usp_module_cache *cache,
 	return mapping;
 }
 
+static bool is_held(const struct entry *chain, const struct usp_module *module)
+{
+	unsigned ours = 0;
+	for (; chain; chain = chain->next)
+		ours += chain->module == module;
+	return module && usp_module_state(module)->refs > ours;
+}
+
 // Returns what is left of the chain.
 static struct entry *trim_chain(struct entry *chain)
 {
 	for (struct entry **link = &chain, *entry; (entry = *link);) {
-		bool held = entry->module && usp_module_state(entry->module)->refs > 1;
+		bool held = is_held(chain, entry->module);
 		if (held || entry->used) {
 			entry->used = held;
 			link = &entry->next;

@@ -14,9 +14,7 @@
 enum {
 	READ_SIZE = 4096,
 	MAX_FILE_SIZE = 256 << 20, // The maps of a process at the kernel's limit are 10 MB or so.
-	MAX_CPUS = 8192,
 	MAX_TREE_DEPTH = 1024,
-	CONTAINER_ID_SIZE = 64,
 	PF_EXITING = 4,
 	PF_FORKNOEXEC = 0x40, // From the kernel's include/linux/sched.h.
 };
@@ -282,37 +280,6 @@ void usp_proc_tree(pid_t pid, struct usp_ids *pids)
 	}
 }
 
-// A list such as "0-3,8".
-static void parse_cpu_list(const char *list, struct usp_ids *cpus)
-{
-	for (char *end; *list >= '0' && *list <= '9'; list = end + (*end == ',')) {
-		long first = strtol(list, &end, 10);
-		long last = *end == '-' ? strtol(end + 1, &end, 10) : first;
-		for (long cpu = first; cpu <= last && cpu < MAX_CPUS; cpu++)
-			*usp_vector_add(cpus) = (int)cpu;
-	}
-}
-
-void usp_proc_cpus(pid_t pid, struct usp_ids *cpus)
-{
-	USP_CLEANUP(usp_buffer_deinit) struct usp_buffer set = { 0 };
-	USP_CLEANUP(usp_buffer_deinit) struct usp_buffer list = { 0 };
-	size_t before = cpus->count;
-	// The affinity would not do: a process may widen its own.
-	if (pid && usp_proc_read(&set, "/proc/%d/cpuset", pid) && set.size) {
-		set.size--;
-		const char *path = usp_buffer_text(&set);
-		if (usp_proc_read(&list, "/sys/fs/cgroup/cpuset%s/cpuset.effective_cpus", path) ||
-		    usp_proc_read(&list, "/sys/fs/cgroup%s/cpuset.cpus.effective", path))
-			parse_cpu_list(usp_buffer_text(&list), cpus);
-	}
-	if (cpus->count == before && usp_proc_read(&list, "/sys/devices/system/cpu/online"))
-		parse_cpu_list(usp_buffer_text(&list), cpus);
-	if (cpus->count == before)
-		for (int cpu = 0; cpu < sysconf(_SC_NPROCESSORS_ONLN); cpu++)
-			*usp_vector_add(cpus) = cpu;
-}
-
 bool usp_proc_next_mapping(char **text, struct usp_mapping_report *report)
 {
 	for (char *line; (line = strsep(text, "\n"));) {
@@ -328,36 +295,4 @@ bool usp_proc_next_mapping(char **text, struct usp_mapping_report *report)
 		return true;
 	}
 	return false;
-}
-
-char *usp_proc_cgroup(pid_t pid)
-{
-	// With both versions mounted, service managers and container engines may use any of these.
-	static const char *const hierarchies[] = { "::", ":name=systemd:", ":cpu,cpuacct:", ":cpu:",
-						   ":pids:" };
-	USP_CLEANUP(usp_buffer_deinit) struct usp_buffer text = { 0 };
-	if (!usp_proc_read(&text, "/proc/%d/cgroup", pid))
-		return NULL;
-	for (size_t i = 0; i < USP_COUNT(hierarchies); i++) {
-		const char *path = strstr(usp_buffer_text(&text), hierarchies[i]);
-		if (!path)
-			continue;
-		path += strlen(hierarchies[i]);
-		size_t size = strcspn(path, "\n");
-		if (size > 1)
-			return usp_strndup(path, size);
-	}
-	return NULL;
-}
-
-char *usp_cgroup_container(const char *cgroup)
-{
-	// Docker, containerd, CRI-O and Podman all name a group after the id. The innermost counts.
-	const char *id = NULL;
-	for (size_t size; *cgroup; cgroup += size ? size : 1) {
-		size = strspn(cgroup, "0123456789abcdef");
-		if (size == CONTAINER_ID_SIZE)
-			id = cgroup;
-	}
-	return id ? usp_strndup(id, CONTAINER_ID_SIZE) : NULL;
 }

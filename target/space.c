@@ -1,33 +1,105 @@
+// A treap whose snapshots share their nodes, so a change costs the logarithm of the count.
 #include "target/space.h"
 
-#include "base/sort.h"
+#include "base/hash.h"
 
-static struct usp_space *space_alloc(size_t capacity)
+struct usp_space_node {
+	struct usp_space_node *below, *above;
+	struct usp_mapping mapping;
+	atomic_uint refs;
+	uint32_t priority;
+};
+
+static struct usp_space_node *node_ref(struct usp_space_node *node)
 {
-	struct usp_space *space = usp_alloc(sizeof(*space) + capacity * sizeof(struct usp_mapping));
-	atomic_init(&space->refs, 1);
-	space->count = 0;
-	space->capacity = capacity;
-	return space;
+	if (node)
+		node->refs++;
+	return node;
 }
 
-static void ref_modules(const struct usp_mapping *mappings, size_t count)
+static void node_unref(struct usp_space_node *node)
 {
-	for (size_t i = 0; i < count; i++)
-		if (mappings[i].module)
-			usp_module_ref(mappings[i].module);
+	if (!node || --node->refs)
+		return;
+	node_unref(node->below);
+	node_unref(node->above);
+	usp_module_unref(node->mapping.module);
+	free(node);
 }
 
-static void unref_modules(const struct usp_mapping *mappings, size_t count)
+static struct usp_space_node *node_create(const struct usp_mapping *mapping)
 {
-	for (size_t i = 0; i < count; i++)
-		if (mappings[i].module)
-			usp_module_unref(mappings[i].module);
+	struct usp_space_node *node = usp_alloc(sizeof(*node));
+	// By our own address, so that no order of mappings can make the tree deep.
+	*node = (struct usp_space_node){ .mapping = *mapping,
+					 .refs = 1,
+					 .priority =
+						 usp_hash_mix((uintptr_t)node, mapping->start) };
+	if (mapping->module)
+		usp_module_ref(mapping->module);
+	return node;
+}
+
+// This and the next two take over the references that they are given.
+static struct usp_space_node *own(struct usp_space_node *node)
+{
+	if (node->refs == 1)
+		return node;
+	struct usp_space_node *copy = node_create(&node->mapping);
+	copy->priority = node->priority;
+	copy->below = node_ref(node->below);
+	copy->above = node_ref(node->above);
+	node_unref(node);
+	return copy;
+}
+
+// Parts the mappings that start below an address from the rest.
+static void split(struct usp_space_node *node, uint64_t addr, struct usp_space_node **low_ret,
+		  struct usp_space_node **high_ret)
+{
+	while (node) {
+		node = own(node);
+		if (node->mapping.start < addr) {
+			*low_ret = node;
+			low_ret = &node->above;
+			node = node->above;
+		} else {
+			*high_ret = node;
+			high_ret = &node->below;
+			node = node->below;
+		}
+	}
+	*low_ret = *high_ret = NULL;
+}
+
+static struct usp_space_node *join(struct usp_space_node *low, struct usp_space_node *high)
+{
+	struct usp_space_node *root, **link = &root;
+	while (low && high) {
+		if (low->priority > high->priority) {
+			*link = low = own(low);
+			link = &low->above;
+			low = low->above;
+		} else {
+			*link = high = own(high);
+			link = &high->below;
+			high = high->below;
+		}
+	}
+	*link = low ? low : high;
+	return root;
+}
+
+static size_t count_nodes(const struct usp_space_node *node)
+{
+	return node ? 1 + count_nodes(node->below) + count_nodes(node->above) : 0;
 }
 
 struct usp_space *usp_space_create(void)
 {
-	return space_alloc(0);
+	struct usp_space *space = usp_zalloc(1, sizeof(*space));
+	space->refs = 1;
+	return space;
 }
 
 struct usp_space *usp_space_ref(struct usp_space *space)
@@ -40,46 +112,47 @@ void usp_space_unref(struct usp_space *space)
 {
 	if (!space || --space->refs)
 		return;
-	unref_modules(space->mappings, space->count);
+	node_unref(space->root);
 	free(space);
 }
 
-// The index of the first mapping that ends above an address.
-static size_t first_ending_after(const struct usp_space *space, uint64_t target_addr)
+const struct usp_mapping *usp_space_next(const struct usp_space *space, uint64_t target_addr)
 {
-	size_t started = usp_count_up_to(space->mappings, space->count, sizeof(*space->mappings),
-					 target_addr);
-	return started - (started && space->mappings[started - 1].end > target_addr);
+	const struct usp_mapping *next = NULL;
+	for (const struct usp_space_node *node = space->root; node;) {
+		if (node->mapping.end <= target_addr) {
+			node = node->above;
+			continue;
+		}
+		next = &node->mapping;
+		node = next->start <= target_addr ? NULL : node->below;
+	}
+	return next;
 }
 
 const struct usp_mapping *usp_space_find(const struct usp_space *space, uint64_t target_addr)
 {
-	size_t index = first_ending_after(space, target_addr);
-	const struct usp_mapping *mapping = &space->mappings[index];
-	return index < space->count && mapping->start <= target_addr ? mapping : NULL;
+	const struct usp_mapping *mapping = usp_space_next(space, target_addr);
+	return mapping && mapping->start <= target_addr ? mapping : NULL;
 }
 
 bool usp_space_has_room(const struct usp_space *space, const struct usp_mapping *mapping)
 {
-	for (size_t i = first_ending_after(space, mapping->start);
-	     i < space->count && space->mappings[i].start < mapping->end; i++) {
-		if (mapping->module || space->mappings[i].module)
+	for (const struct usp_mapping *old = usp_space_next(space, mapping->start);
+	     old && old->start < mapping->end; old = usp_space_next(space, old->end)) {
+		if (mapping->module || old->module)
 			return false;
 	}
 	return true;
 }
 
-// Gives the caller a snapshot of its own, with room for one mapping that splits another.
 static struct usp_space *make_writable(struct usp_space *space)
 {
-	size_t wanted = space->count + 2;
-	bool is_shared = space->refs > 1;
-	if (!is_shared && space->capacity >= wanted)
+	if (space->refs == 1)
 		return space;
-	struct usp_space *copy = space_alloc(is_shared ? wanted : 2 * wanted);
+	struct usp_space *copy = usp_space_create();
 	copy->count = space->count;
-	memcpy(copy->mappings, space->mappings, space->count * sizeof(*space->mappings));
-	ref_modules(copy->mappings, copy->count);
+	copy->root = node_ref(space->root);
 	usp_space_unref(space);
 	return copy;
 }
@@ -89,10 +162,12 @@ struct parts {
 	size_t count;
 };
 
-// Appends the part of `mapping` that lies between `start` and `end`.
+// Appends the part of `mapping`, if any, that lies between `start` and `end`.
 static void append(struct parts *parts, const struct usp_mapping *mapping, uint64_t start,
 		   uint64_t end)
 {
+	if (!mapping)
+		return;
 	start = USP_MAX(start, mapping->start);
 	end = USP_MIN(end, mapping->end);
 	if (start >= end)
@@ -110,32 +185,56 @@ static void append(struct parts *parts, const struct usp_mapping *mapping, uint6
 	parts->count++;
 }
 
-bool usp_space_put(struct usp_space **spacep, const struct usp_mapping *mapping)
+static void find_bounds(struct usp_space *space)
 {
-	const struct usp_mapping *old = usp_space_find(*spacep, mapping->start);
+	space->start = space->end = 0;
+	for (const struct usp_space_node *node = space->root; node; node = node->below)
+		space->start = node->mapping.start;
+	for (const struct usp_space_node *node = space->root; node; node = node->above)
+		space->end = node->mapping.end;
+}
+
+// Puts `mapping`, or nothing, between the two addresses.
+static void replace(struct usp_space *space, uint64_t start, uint64_t end,
+		    const struct usp_mapping *mapping)
+{
+	// Those that it cuts or touches.
+	const struct usp_mapping *first = usp_space_find(space, start - !!start);
+	const struct usp_mapping *last = usp_space_find(space, end);
+	struct parts parts = { 0 };
+	append(&parts, first, 0, start);
+	append(&parts, mapping, start, end);
+	append(&parts, last, end, UINT64_MAX);
+	start = first ? first->start : start;
+	end = last ? last->end : end;
+
+	struct usp_space_node *low, *covered, *high;
+	split(space->root, start, &low, &covered);
+	split(covered, end, &covered, &high);
+	for (size_t i = 0; i < parts.count; i++)
+		low = join(low, node_create(&parts.items[i]));
+	space->root = join(low, high);
+	space->count += parts.count - count_nodes(covered);
+	node_unref(covered);
+	find_bounds(space);
+}
+
+bool usp_space_put(struct usp_space **space, const struct usp_mapping *mapping)
+{
+	const struct usp_mapping *old = usp_space_find(*space, mapping->start);
 	if (mapping->start >= mapping->end ||
 	    (old && old->end >= mapping->end && old->module == mapping->module &&
 	     (!old->module || old->bias == mapping->bias)))
 		return false;
-	struct usp_space *space = *spacep = make_writable(*spacep);
-	// From `first` up to `rest` are those that it covers, cuts or touches.
-	struct usp_mapping *all_end = space->mappings + space->count;
-	struct usp_mapping *first =
-		space->mappings + first_ending_after(space, mapping->start - !!mapping->start);
-	struct usp_mapping *rest = first;
-	while (rest < all_end && rest->start <= mapping->end)
-		rest++;
-	struct parts parts = { 0 };
-	if (first < rest)
-		append(&parts, first, 0, mapping->start);
-	append(&parts, mapping, 0, UINT64_MAX);
-	if (first < rest)
-		append(&parts, rest - 1, mapping->end, UINT64_MAX);
-
-	ref_modules(parts.items, parts.count);
-	unref_modules(first, rest - first);
-	memmove(first + parts.count, rest, (all_end - rest) * sizeof(*rest));
-	memcpy(first, parts.items, parts.count * sizeof(*first));
-	space->count += parts.count - (rest - first);
+	*space = make_writable(*space);
+	replace(*space, mapping->start, mapping->end, mapping);
 	return true;
+}
+
+void usp_space_remove(struct usp_space **space, uint64_t start, uint64_t end)
+{
+	if (start >= end)
+		return;
+	*space = make_writable(*space);
+	replace(*space, start, end, NULL);
 }

@@ -15,6 +15,7 @@ enum {
 	FLAG_DROP,
 	FLAG_EVERY,
 	FLAG_DEBUG_DIR,
+	FLAG_LOCKED_MEMORY,
 };
 
 static const struct option long_options[] = {
@@ -34,6 +35,7 @@ static const struct option long_options[] = {
 	{ "drop", required_argument, NULL, FLAG_DROP },
 	{ "every", required_argument, NULL, FLAG_EVERY },
 	{ "debug-dir", required_argument, NULL, FLAG_DEBUG_DIR },
+	{ "locked-memory", required_argument, NULL, FLAG_LOCKED_MEMORY },
 	{ 0 },
 };
 
@@ -51,7 +53,8 @@ static const char help[] =
 	"  -d, --duration SECONDS  stop after this long; otherwise at the target's end, or on\n"
 	"                          SIGINT, SIGTERM or SIGHUP\n"
 	"Sampling:\n"
-	"  -F, --frequency HZ      samples a second (999 for a command, otherwise 99)\n"
+	"  -F, --frequency HZ      samples a second (999 for a command, otherwise 99, and\n"
+	"                          lower while the overhead is over 5%)\n"
 	"      --wall              count time off the CPU too\n"
 	"  -e, --event NAME        cpu-clock (default), task-clock, page-faults, minor-faults,\n"
 	"                          major-faults, cycles, instructions, cache-misses, branch-misses\n"
@@ -59,6 +62,8 @@ static const char help[] =
 	"                          preempt (no stops), ptrace (any stop) or none (no reads)\n"
 	"      --unwind METHOD     auto (default), dwarf or fp\n"
 	"      --max-depth N       cut stacks at N frames (4096)\n"
+	"      --locked-memory KIB the most for perf rings, even if the user's other programs\n"
+	"                          then have none\n"
 	"Output:\n"
 	"  -o, --output FILE       .pb.gz, .folded, .svg, .html, .speedscope.json or .firefox.json\n"
 	"                          (unspool.pb.gz and unspool.html). In the name, %h is the host,\n"
@@ -181,6 +186,11 @@ static void parse_option(struct usp_record_options *options, int option, int *ta
 		session->profile.stacks.max_depth =
 			usp_parse_integer(self, "--max-depth", optarg, 1, USP_MAX_MAX_DEPTH);
 		break;
+	case FLAG_LOCKED_MEMORY:
+		session->locked_bytes =
+			(uint64_t)usp_parse_integer(self, "--locked-memory", optarg, 1, INT_MAX)
+			<< 10;
+		break;
 	case FLAG_WALL:
 		session->profile.wall = true;
 		break;
@@ -298,6 +308,7 @@ struct usp_error *usp_record_options_init(struct usp_record_options *options, in
 		usp_usage_error(self,
 				"nothing to record: give a command after --, or -p PID, -a or "
 				"--cgroup PATH");
+	session->may_lower_rate = !session->rate_hz;
 	if (!session->rate_hz)
 		session->rate_hz = options->command ? USP_COMMAND_RATE_HZ : USP_ATTACH_RATE_HZ;
 	check_combination(options);

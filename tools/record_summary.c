@@ -35,7 +35,7 @@ void usp_record_show_progress(const struct usp_session_status *status, uint64_t 
 {
 	USP_CLEANUP(usp_buffer_deinit) struct usp_buffer text = { 0 };
 	USP_CLEANUP(usp_summary_deinit) struct usp_summary summary;
-	const struct usp_counts counts = usp_totals_counts(&status->totals, 0, false);
+	const struct usp_counts counts = usp_totals_counts(&status->totals, false, false);
 	usp_summary_init(&summary, &counts, false);
 	usp_buffer_printf(&text, "unspool: %.0f s, ", (double)elapsed_ns / USP_SECOND);
 	append_counts(&text, &status->totals, &summary);
@@ -68,6 +68,27 @@ static void append_advice(struct usp_buffer *text, const struct usp_session_opti
 	if (options->pid && options->event->is_clock && !totals->samples && !totals->filtered &&
 	    !options->profile.wall)
 		usp_buffer_printf(text, "  the target hardly ran; --wall shows where it waits\n");
+}
+
+// All of it, with the start, the naming and the writing.
+static void append_overhead(struct usp_buffer *text, const struct usp_session_options *options,
+			    const struct usp_session_status *status, uint64_t target_ns)
+{
+	const double own_ns = (double)usp_clock_ns(CLOCK_PROCESS_CPUTIME_ID);
+	const double outside_ns = (double)usp_clock_ns(CLOCK_THREAD_CPUTIME_ID);
+	if (!options->pid && options->event->is_clock)
+		target_ns = status->totals.running_weight + status->totals.unsampled_weight;
+	usp_buffer_printf(text, "  overhead");
+	// Of next to no time, a share says nothing.
+	if (target_ns >= USP_MS)
+		usp_buffer_printf(text, " %.1f%%", 100 * own_ns / (double)target_ns);
+	usp_buffer_printf(text,
+			  ": unspool used %.2f s of CPU, %.2f s of it to start, name and write\n",
+			  own_ns / USP_SECOND, outside_ns / USP_SECOND);
+	if (status->lowest_rate_hz)
+		usp_buffer_printf(
+			text, "  the rate was lowered from %u Hz, as far as %u Hz, to limit that\n",
+			options->rate_hz, status->lowest_rate_hz);
 }
 
 static void append_share(struct usp_buffer *text, struct usp_amount part, struct usp_amount all)
@@ -112,6 +133,7 @@ void usp_record_show_summary(const struct usp_record_options *options,
 	append_counts(&text, &status->totals, &summary);
 	usp_buffer_printf(&text, "\n");
 	usp_summary_append_lines(&summary, &text);
+	append_overhead(&text, session, status, counts.cpu_ns);
 	append_advice(&text, session, status);
 	if (profile)
 		append_hottest(&text, profile);

@@ -237,6 +237,9 @@ static void parse_options(struct top *top, int argc, char **argv)
 	}
 	if (!top->options.pid || optind < argc)
 		usp_usage_error(self, "name one process, with -p PID");
+	top->options.may_lower_rate = !top->options.rate_hz;
+	if (!top->options.rate_hz)
+		top->options.rate_hz = USP_ATTACH_RATE_HZ;
 }
 
 static int run(int argc, char **argv)
@@ -244,7 +247,7 @@ static int run(int argc, char **argv)
 	struct top top = {
 		.options = { .target = USP_TARGET_PROCESS,
 			     .event = usp_events,
-			     .rate_hz = USP_ATTACH_RATE_HZ,
+
 			     .profile.stacks.max_depth = USP_DEFAULT_MAX_DEPTH },
 		.signal_fd = -1,
 	};

@@ -1,5 +1,7 @@
 #include "instruction.h"
 
+#include "unwind/unwind.h"
+
 #include <pthread.h>
 
 void usp_decoder_deinit(struct usp_decoder *decoder)
@@ -37,11 +39,16 @@ static void warm_up_capstone(void)
 	usp_decoder_deinit(&decoder);
 }
 
-static bool disassemble(struct usp_decoder *decoder, const struct usp_arch *arch,
-			const uint8_t *bytes, size_t size, uint64_t addr)
+void usp_capstone_prepare(void)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	pthread_once(&once, warm_up_capstone);
+}
+
+static bool disassemble(struct usp_decoder *decoder, const struct usp_arch *arch,
+			const uint8_t *bytes, size_t size, uint64_t addr)
+{
+	usp_capstone_prepare();
 	return (decoder->arch == arch || open_decoder(decoder, arch)) &&
 	       cs_disasm_iter(decoder->handle, &bytes, &size, &addr, decoder->scratch);
 }

@@ -1,22 +1,36 @@
 #include "jit_code.h"
 
 #include "base/hash.h"
+#include "base/memo.h"
 #include "landmarks.h"
 
 enum {
+	FINDING_SLOTS = 16 << 10,
 	WINDOW_BEFORE = 64,
 	WINDOW_SIZE = 320,
 	FUNCTION_SIZE_MAX = 64 << 10,
-	// Instructions, at about a microsecond each.
+	// Instructions, at under a microsecond each.
 	NEAR_BUDGET = 40,
 	FAR_BUDGET = 1024,
-	HOLD_BUDGET = 1536,
+	HOLD_BUDGET = 1024,
 	WALK_BUDGET = 64 << 10,
+	// Where stacks stay truncated anyway, as in a JVM, holds spend only so much on average.
+	EARNED_PER_WALK = 16,
+	MAX_DEBT = 16 << 10,
 };
 
 enum question { ASK_NEAR, ASK_FAR, ASK_PROLOGUE, ASK_SURVEY, QUESTION_COUNT };
 
 static const struct usp_jit_finding nothing = { .rule.kind = USP_RULE_NONE };
+
+union finding_words {
+	struct usp_jit_finding finding;
+	uint64_t words[sizeof(struct usp_jit_finding) / sizeof(uint64_t)];
+};
+
+// By a hash of the code around the pc, since a JIT reuses addresses.
+static struct usp_memo findings = { .slot_count = FINDING_SLOTS,
+				    .word_count = sizeof(union finding_words) / sizeof(uint64_t) };
 
 struct live_text {
 	struct usp_text text;
@@ -218,6 +232,20 @@ static uint64_t find_prologue(struct usp_text *text, const struct usp_frame *fra
 	return 0;
 }
 
+void usp_jit_settle(const struct usp_jit_reader *reader, bool is_whole)
+{
+	const size_t earned = EARNED_PER_WALK + (is_whole ? reader->spent : 0);
+	if (reader->request->in_hold)
+		*reader->debt -= USP_MIN(*reader->debt, earned);
+}
+
+static bool may_spend(const struct usp_jit_reader *reader, uint64_t question)
+{
+	if (!reader->request->in_hold)
+		return reader->spent < WALK_BUDGET;
+	return reader->spent < HOLD_BUDGET && (question == ASK_NEAR || *reader->debt < MAX_DEBT);
+}
+
 // `question` is an enum question, or the address from which to follow the code to the frame's pc.
 static struct usp_jit_finding ask(struct usp_jit_reader *reader, const struct usp_frame *frame,
 				  uint64_t question)
@@ -231,11 +259,13 @@ static struct usp_jit_finding ask(struct usp_jit_reader *reader, const struct us
 		return nothing;
 	uint64_t key = usp_hash_mix(usp_hash_mix(usp_hash_bytes(window, size), question),
 				    frame->pc << 1 | frame->interrupted);
-	struct usp_jit_cached *cached = &reader->cache->findings[key % USP_JIT_CACHE_SIZE];
-	if (cached->key == key)
-		return cached->finding;
-	if (reader->spent >= (reader->request->in_hold ? HOLD_BUDGET : WALK_BUDGET))
+	union finding_words known;
+	if (usp_memo_get(&findings, key | 1, known.words))
+		return known.finding;
+	if (!may_spend(reader, question))
 		return nothing;
+
+	const size_t spent_before = reader->spent;
 
 	struct usp_jit_finding found = nothing;
 	if (question == ASK_PROLOGUE)
@@ -249,7 +279,10 @@ static struct usp_jit_finding ask(struct usp_jit_reader *reader, const struct us
 		found = follow_from(graph, &live.text, frame, question);
 	if (question != ASK_PROLOGUE)
 		reader->spent += graph->nodes.count;
-	*cached = (struct usp_jit_cached){ key, found };
+	if (reader->request->in_hold)
+		*reader->debt += question == ASK_NEAR ? 0 : reader->spent - spent_before;
+	known.finding = found;
+	usp_memo_put(&findings, key | 1, known.words);
 	return found;
 }
 

@@ -3,8 +3,6 @@
 
 #include "flow.h"
 
-enum { USP_JIT_CACHE_SIZE = 8192 };
-
 struct usp_jit_finding {
 	struct usp_rule rule; // Of kind USP_RULE_NONE if they do not settle it.
 	uint64_t addr; // For jit_code.c.
@@ -13,24 +11,19 @@ struct usp_jit_finding {
 	bool drops_link; // It overwrites the link register without having saved it.
 };
 
-// One thread's. Zeroed storage is an empty one.
-struct usp_jit_cache {
-	// By a hash of the code around the pc, since a JIT reuses addresses.
-	struct usp_jit_cached {
-		uint64_t key;
-		struct usp_jit_finding finding;
-	} findings[USP_JIT_CACHE_SIZE];
-};
-
 // Lasts for one walk.
 struct usp_jit_reader {
-	struct usp_jit_cache *cache;
+	size_t *debt; // Its thread's: what holds have spent in vain, and not yet earned back.
 	struct usp_flow_graph *graph;
 	const struct usp_unwind_request *request;
 	size_t spent; // Instructions.
 };
 
-// Each finds nothing if the code cannot be read, or the walk has read too much of it.
+// Tells how the walk has ended.
+void usp_jit_settle(const struct usp_jit_reader *reader, bool is_whole);
+
+// Each finds nothing if the code cannot be read, or the walk has read too much of it. All threads
+// remember what any has found.
 
 bool usp_jit_follows_call(const struct usp_jit_reader *reader, uint64_t addr);
 // Follows the code from the frame's pc: a few dozen instructions, or with `far` some hundreds.

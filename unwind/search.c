@@ -298,8 +298,8 @@ static void build_tree(struct searcher *searcher)
 	const struct usp_unwind_request *request = searcher->request;
 	const struct usp_memory *memory = request->memory;
 	const struct usp_space *space = request->space;
-	const uint64_t pc_mask = usp_pc_mask(request), lowest = space->mappings[0].start;
-	const uint64_t span = space->mappings[space->count - 1].end - lowest;
+	const uint64_t pc_mask = usp_pc_mask(request), lowest = space->start;
+	const uint64_t span = space->end - lowest;
 	for (size_t i = memory->slice_size / WORD; i-- && searcher->steps <= STEPS_MAX;) {
 		uint64_t pc;
 		memcpy(&pc, memory->slice + i * WORD, sizeof(pc));

@@ -11,11 +11,15 @@
 enum {
 	ANSWERS_MAX = 1 << 16, // Then they are forgotten and worked out again.
 	LOAD_LOCKS = 64,
+	MAX_BYTES_AHEAD = 12 << 20,
 	LOCK_TRIES = 200, // Long enough for a thread on another CPU to finish with libdw.
 };
 
+static atomic_size_t bytes_ahead; // Of the tables that were loaded ahead, and still are.
+
 struct tables {
 	const struct usp_module *module;
+	size_t bytes_ahead;
 	const struct usp_arch *arch;
 	struct usp_go_table *go; // Or NULL.
 	_Atomic(struct usp_entries *) entries; // Found on first use.
@@ -41,6 +45,7 @@ static struct tables *tables_create(const struct usp_module *module, const struc
 static void tables_destroy(void *value)
 {
 	struct tables *tables = value;
+	bytes_ahead -= tables->bytes_ahead;
 	free(tables->answers.items);
 	usp_map_deinit(&tables->answer_indexes);
 	usp_cfi_deinit(&tables->cfi);
@@ -74,9 +79,17 @@ static struct tables *load(struct usp_module *module)
 	return tables;
 }
 
-void usp_unwind_load(struct usp_module *module)
+void usp_unwind_load_ahead(struct usp_module *module)
 {
-	load(module);
+	uint64_t elf_vaddr, size;
+	if (usp_module_slot(module, USP_MODULE_SLOT_UNWIND) ||
+	    !(usp_module_section(module, ".gopclntab", &elf_vaddr, &size) ||
+	      usp_module_section(module, ".eh_frame", &elf_vaddr, &size)) ||
+	    size > MAX_BYTES_AHEAD - bytes_ahead)
+		return;
+	struct tables *tables = load(module);
+	if (tables)
+		bytes_ahead += tables->bytes_ahead = size;
 }
 
 bool usp_unwind_function(struct usp_module *module, uint64_t elf_vaddr, uint64_t *start_ret,

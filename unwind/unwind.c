@@ -33,6 +33,7 @@ const char *usp_stop_text(enum usp_stop stop)
 		[USP_STOP_BAD_FRAME] = "implausible frame",
 		[USP_STOP_DEFERRED] = "unwind rule not ready",
 		[USP_STOP_NO_REGISTERS] = "no stop was sure to leave its system calls alone",
+		[USP_STOP_UNREAD] = "waits that ended before they were read",
 		[USP_STOP_IN_KERNEL] = "in the kernel, with no frame that can be proved",
 	};
 	return texts[stop];
@@ -61,7 +62,7 @@ uint64_t usp_pc_mask(const struct usp_unwind_request *request)
 	const struct usp_space *space = request->space;
 	if (request->arch != &usp_arch_arm64 || !space->count)
 		return UINT64_MAX;
-	return UINT64_MAX >> __builtin_clzll((space->mappings[space->count - 1].end - 1) | 1);
+	return UINT64_MAX >> __builtin_clzll((space->end - 1) | 1);
 }
 
 static void add_frame(struct usp_walker *walker)
@@ -151,6 +152,7 @@ enum usp_stop usp_walker_advance(struct usp_walker *walker)
 void usp_walker_finish(struct usp_walker *walker)
 {
 	walker->walk->stop = walk_on(walker);
+	usp_jit_settle(&walker->jit, walker->walk->stop == USP_STOP_ROOT);
 	if (walker->regs == &walker->spare)
 		walker->walk->last_regs = walker->spare;
 }
@@ -166,7 +168,7 @@ static void walker_init(struct usp_walker *walker, struct usp_unwinder *unwinder
 		.spare = walk->last_regs,
 		.caller = &walker->spare,
 		.pc_mask = usp_pc_mask(request),
-		.jit = { &unwinder->jit, &unwinder->graph, request, 0 },
+		.jit = { &unwinder->jit_debt, &unwinder->graph, request, 0 },
 	};
 }
 

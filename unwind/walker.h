@@ -27,7 +27,7 @@ struct usp_search_node {
 
 struct usp_unwinder {
 	struct usp_cached_rule cache[USP_RULE_CACHE_SIZE];
-	struct usp_jit_cache jit;
+	size_t jit_debt;
 	struct usp_flow_graph graph;
 	// For searches.
 	struct usp_call_cache calls;

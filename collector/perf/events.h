@@ -10,7 +10,7 @@
 // A ring and the target's events that write to it.
 struct usp_lane {
 	struct usp_ring ring;
-	struct usp_ids fds;
+	struct usp_ids fds, next_fds;
 };
 
 struct usp_cpu_rings {
@@ -40,6 +40,12 @@ struct usp_perf_events {
 	// A thread born during the attach may have inherited events as well as its own.
 	bool may_double;
 	bool cramped; // Locked memory is short.
+	bool may_lock_more; // For an io_uring in each reader.
+	uint64_t since_ns; // Earlier samples are of events that have been replaced.
+	// Of the events that are to replace them.
+	struct perf_event_attr next_attr;
+	uint64_t next_last_id;
+	bool next_may_double;
 };
 
 // Opens the event and closes it again. `tid` is 0 for ourselves and -1 for a whole CPU. Returns 0
@@ -59,6 +65,16 @@ struct usp_error *usp_perf_events_attach(struct usp_perf_events *events,
 					 struct usp_ids *pids);
 void usp_perf_events_enable(struct usp_perf_events *events);
 void usp_perf_events_disable(struct usp_perf_events *events);
+
+typedef void usp_thread_lister(void *context, struct usp_ids *tids);
+// A new period does not reach the events that threads have inherited. So this opens other sampling
+// events, on all the threads that `list_threads` appends. False if that cannot be done.
+bool usp_perf_events_open_next(struct usp_perf_events *events,
+			       const struct usp_session_options *options, uint64_t period_ns,
+			       usp_thread_lister *list_threads, void *context);
+// They take the place of the present ones. There must be no reader meanwhile.
+void usp_perf_events_take_next(struct usp_perf_events *events);
+
 // Parses a record of one of the two attrs, and gives its time by usp_now_ns's clock.
 bool usp_perf_events_parse(const struct usp_perf_events *events, const struct perf_event_attr *attr,
 			   struct usp_cursor bytes, struct usp_record *ret);

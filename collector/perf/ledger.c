@@ -40,7 +40,7 @@ struct remainder {
 
 static int64_t period(const struct usp_ledger *ledger)
 {
-	return (int64_t)ledger->context->options->profile.period;
+	return (int64_t)ledger->context->period_ns;
 }
 
 static struct thread *thread_of(struct usp_ledger *ledger, pid_t pid, pid_t tid)

@@ -78,3 +78,15 @@ void usp_order_release(struct usp_order *order, uint64_t horizon_ns,
 	pending->count -= done;
 	memmove(pending->items, pending->items + done, pending->count * sizeof(*pending->items));
 }
+
+void usp_order_drop_samples(struct usp_order *order)
+{
+	size_t kept = 0;
+	usp_vector_each (happening, &order->pending) {
+		if (happening->kind == USP_HAPPENED_SAMPLE)
+			usp_sample_destroy(happening->sample);
+		else
+			order->pending.items[kept++] = *happening;
+	}
+	order->pending.count = kept;
+}

@@ -41,6 +41,8 @@ struct usp_order {
 	uint64_t blind_until_ns;
 };
 
+// For those of a period that no longer holds.
+void usp_order_drop_samples(struct usp_order *order);
 // Passes on, in time order, what happened before `horizon_ns`, up to which all rings have been
 // read. A sample whose reads reach past it waits, and so does all that follows. `take` owns each
 // sample that it is given.

@@ -97,7 +97,7 @@ static enum usp_happening_kind switch_kind(const struct usp_record *record)
 static void count_dropped(struct usp_reader *reader, struct feed *feed, uint64_t count,
 			  uint64_t until_ns)
 {
-	uint64_t period_ns = reader->context->options->profile.period;
+	uint64_t period_ns = reader->context->period_ns;
 	if (period_ns) {
 		uint64_t span_ns = until_ns - USP_MIN(until_ns, feed->last_record_ns);
 		uint64_t periods = usp_lane_count(feed->lane) / period_ns;
@@ -302,7 +302,7 @@ static void take_sample(struct usp_reader *reader, struct feed *feed, struct usp
 	feed->last_record_ns = record->time_ns;
 	feed->samples_taken += !is_probes(reader, record);
 	// The idle task, or one outside our pid namespace, has no id.
-	if (record->tid <= 0 || is_double(reader, record))
+	if (record->tid <= 0 || record->time_ns < events->since_ns || is_double(reader, record))
 		return;
 	uint32_t count = 1;
 	enum usp_sample_use use = events->has_thread_timers
@@ -427,7 +427,7 @@ static void serve(struct usp_reader *reader)
 	const size_t count_without_samples = count;
 	for (size_t i = 0; i < reader->events->lane_count; i++)
 		fds[count++] = reader->feeds[i].lane->ring.fd;
-	struct usp_waiter *waiter = usp_waiter_create(fds, count);
+	struct usp_waiter *waiter = usp_waiter_create(fds, count, reader->events->may_lock_more);
 	sem_post(&reader->ready);
 	while (!reader->stopping) {
 		struct usp_alarm alarm = drain_all(reader, false);
@@ -574,6 +574,7 @@ uint64_t usp_reader_collect(struct usp_reader *reader, uint64_t now_ns,
 	usp_vector_each (happening, &reader->happenings)
 		*usp_vector_add(happenings) = *happening;
 	reader->happenings.count = 0;
+	usp_capturer_trim(reader->capturer);
 	reader->waiting_bytes = 0;
 	reader->lacks_rules = reader->holds_fail = false;
 	for (size_t cause = 0; cause < USP_LOSS_COUNT; cause++) {

@@ -5,6 +5,7 @@
 #include "retakes.h"
 #include "sideband.h"
 #include "stand_ins.h"
+#include "target/cgroup.h"
 #include "waits.h"
 
 #include <errno.h>
@@ -188,7 +189,7 @@ static void check_cpus(struct perf_source *perf, uint64_t now_ns)
 	pid_t pid = perf->context->options->pid;
 	size_t covered = 0;
 	perf->next_cpu_check_ns = now_ns + CPU_CHECK_PERIOD_NS;
-	usp_proc_cpus(pid, &cpus);
+	usp_cgroup_cpus(pid, &cpus);
 	usp_vector_each (cpu, &cpus)
 		for (size_t i = 0; i < perf->events.cpu_count; i++)
 			covered += perf->events.cpus[i].cpu == *cpu;
@@ -213,7 +214,8 @@ static uint64_t step(struct usp_source *source)
 	poll_tracer(perf);
 	drain_sideband(perf, now_ns);
 	bool is_due = now_ns >= perf->next_tick_ns;
-	bool is_urgent = any_reader_is_urgent(perf);
+	bool is_urgent =
+		any_reader_is_urgent(perf) || usp_tracker_has_backlog(perf->context->tracker);
 	if (is_urgent)
 		perf->next_batch_ns = now_ns;
 	bool waits_are_due = perf->wall && now_ns >= usp_waits_next_tick(&perf->waits);
@@ -270,6 +272,58 @@ static void stop_readers(struct perf_source *perf)
 		usp_reader_join(perf->readers[i]);
 }
 
+static void destroy_readers(struct perf_source *perf)
+{
+	while (perf->reader_count)
+		usp_reader_destroy(perf->readers[--perf->reader_count]);
+}
+
+static struct usp_error *start_readers(struct perf_source *perf)
+{
+	struct usp_error *error = NULL;
+	for (size_t i = 0; !error && i < perf->events.cpu_count; i++) {
+		error = usp_reader_create(perf->context, &perf->events, &perf->events.cpus[i],
+					  &perf->spared, perf->stop_fd, &perf->readers[i]);
+		perf->reader_count += !error;
+	}
+	return error;
+}
+
+static void list_threads(void *context, struct usp_ids *tids)
+{
+	struct perf_source *perf = context;
+	drain_sideband(perf, usp_now_ns());
+	usp_tracker_list_threads(perf->context->tracker, tids);
+}
+
+// The rings keep the context switches meanwhile, so the ledger and the waits just go on.
+static bool set_period(struct usp_source *source, struct usp_source_context *context,
+		       uint64_t period_ns)
+{
+	struct perf_source *perf = perf_of(source);
+	if (!usp_perf_events_open_next(&perf->events, context->options, period_ns, list_threads,
+				       perf))
+		return false;
+	usp_tracer_let_go(&perf->inspector.tracer, take_report, perf);
+	stop_readers(perf);
+	flush(source);
+	destroy_readers(perf);
+	usp_order_drop_samples(&perf->order);
+	usp_perf_events_take_next(&perf->events);
+	context->period_ns = period_ns;
+	eventfd_t ignored;
+	eventfd_read(perf->stop_fd, &ignored);
+	struct usp_error *error = start_readers(perf);
+	if (error) {
+		usp_notice(
+			"%s; from here on some CPUs are not sampled, and no sample can be verified",
+			error->message);
+		perf->order.blind_until_ns = UINT64_MAX;
+	}
+	usp_error_destroy(error);
+	return true;
+}
+
 static void finish(struct usp_source *source)
 {
 	struct perf_source *perf = perf_of(source);
@@ -300,8 +354,7 @@ static void destroy(struct usp_source *source)
 {
 	struct perf_source *perf = perf_of(source);
 	stop_readers(perf);
-	for (size_t i = 0; i < perf->reader_count; i++)
-		usp_reader_destroy(perf->readers[i]);
+	destroy_readers(perf);
 	free(perf->readers);
 	usp_ledger_deinit(&perf->ledger);
 	usp_waits_deinit(&perf->waits);
@@ -364,12 +417,11 @@ static struct usp_error *start(struct perf_source *perf)
 	if ((perf->stop_fd = eventfd(0, EFD_CLOEXEC)) < 0)
 		return usp_error_os(errno, "cannot create an eventfd");
 	perf->readers = usp_zalloc(events->cpu_count, sizeof(*perf->readers));
-	for (size_t i = 0; i < events->cpu_count; i++, perf->reader_count++) {
+	if ((error = start_readers(perf)))
+		return error;
+	for (size_t i = 0; i < events->cpu_count; i++)
 		*usp_vector_add(&perf->source.fds) = events->cpus[i].sideband.ring.fd;
-		if ((error = usp_reader_create(context, events, &events->cpus[i], &perf->spared,
-					       perf->stop_fd, &perf->readers[i])))
-			return error;
-	}
+	perf->source.may_lock_memory = events->may_lock_more;
 	*usp_vector_add(&perf->source.fds) = perf->inspector.tracer.report_fd;
 	if (perf->has_ledger)
 		adopt_clocks(perf, &pids);
@@ -388,6 +440,7 @@ struct usp_error *usp_perf_source_create(const struct usp_source_context *contex
 		.catch_up = catch_up,
 		.flush = flush,
 		.let_go = let_go,
+		.set_period = set_period,
 		.finish = finish,
 		.destroy = destroy,
 		.pauses = &perf->inspector.tracer.pauses,

@@ -38,7 +38,7 @@ struct thread {
 
 static uint64_t period(const struct usp_stand_ins *stand_ins)
 {
-	return stand_ins->context->options->profile.period;
+	return stand_ins->context->period_ns;
 }
 
 static void submit_as_they_are(struct usp_stand_ins *stand_ins, struct thread *thread, size_t count)
@@ -144,7 +144,7 @@ static void start_stops(struct usp_stand_ins *stand_ins, struct thread *thread,
 {
 	if (usp_now_ns() < thread->refused_until_ns ||
 	    !usp_timed_stops_start(stand_ins->tracer, sample->pid, sample->tid,
-				   stand_ins->context->options->profile.period))
+				   stand_ins->context->period_ns))
 		return;
 	thread->is_stopped = true;
 	thread->spared_left = SPARED_SAMPLES;

@@ -32,7 +32,7 @@ struct thread {
 
 static int64_t period_of(const struct usp_waits *waits)
 {
-	return (int64_t)waits->context->options->profile.period;
+	return (int64_t)waits->context->period_ns;
 }
 
 void usp_waits_init(struct usp_waits *waits, const struct usp_source_context *context,
@@ -124,6 +124,13 @@ static void book(struct usp_waits *waits, struct thread *thread, uint64_t time_n
 	thread->since_ns = time_ns;
 }
 
+static void list(struct usp_waits *waits, struct thread *thread)
+{
+	if (!thread->is_listed)
+		*usp_vector_add(&waits->unread) = thread->account.tid;
+	thread->is_listed = true;
+}
+
 static void change(struct usp_waits *waits, struct thread *thread, enum usp_activity activity,
 		   uint64_t time_ns)
 {
@@ -137,9 +144,8 @@ static void change(struct usp_waits *waits, struct thread *thread, enum usp_acti
 	thread->is_read &= time_ns < thread->reading.end_ns;
 	if (activity == USP_ACTIVITY_RUNNING) {
 		usp_account_settle(&thread->account, time_ns);
-	} else if (activity == USP_ACTIVITY_WAITING && !thread->is_listed) {
-		*usp_vector_add(&waits->unread) = thread->account.tid;
-		thread->is_listed = true;
+	} else if (activity == USP_ACTIVITY_WAITING) {
+		list(waits, thread);
 	}
 }
 
@@ -291,5 +297,11 @@ void usp_waits_flush(struct usp_waits *waits, uint64_t now_ns)
 		if (!is_waiting || thread->is_long)
 			book(waits, thread, now_ns);
 		usp_account_flush(&thread->account, now_ns);
+		// Each long wait would keep the code table of its time.
+		if (is_waiting && thread->is_read &&
+		    usp_plan_has_old_codes(thread->account.wait->plan)) {
+			thread->is_read = false;
+			list(waits, thread);
+		}
 	}
 }

@@ -92,13 +92,15 @@ static enum usp_step step(void *context, const struct usp_walk *walk, struct usp
 	struct usp_second_opinion *opinion = context;
 	const struct usp_frame *frame = &walk->frames[walk->count - 1];
 	const struct usp_module *module = frame->mapping ? frame->mapping->module : NULL;
-	if (!module || opinion->hopeless.count == MAX_HOPELESS)
+	if (!module)
 		return USP_STEP_UNKNOWN;
 	uint64_t key = usp_hash_mix(usp_hash_u64(module->id), frame->pc - frame->mapping->bias);
 	if (usp_map_find(&opinion->hopeless, key))
 		return USP_STEP_UNKNOWN;
 	if (is_in_place(module) && ask_about(opinion->tid, usp_frame_address(frame), memory, regs))
 		return USP_STEP_CALLER;
+	if (opinion->hopeless.count == MAX_HOPELESS)
+		usp_map_clear(&opinion->hopeless);
 	usp_map_put(&opinion->hopeless, key);
 	return USP_STEP_UNKNOWN;
 }

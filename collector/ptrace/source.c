@@ -68,6 +68,15 @@ static void let_go(struct usp_source *source)
 			  sampler_of(source));
 }
 
+static bool set_period(struct usp_source *source, struct usp_source_context *context,
+		       uint64_t period_ns)
+{
+	// The looks start again at the next tick.
+	let_go(source);
+	context->period_ns = sampler_of(source)->period_ns = period_ns;
+	return true;
+}
+
 static void finish(struct usp_source *source)
 {
 	let_go(source);
@@ -124,6 +133,7 @@ struct usp_error *usp_ptrace_source_create(const struct usp_source_context *cont
 		.catch_up = catch_up,
 		.flush = flush,
 		.let_go = let_go,
+		.set_period = set_period,
 		.finish = finish,
 		.destroy = destroy,
 		.pauses = &sampler->inspector.tracer.pauses,
@@ -131,7 +141,7 @@ struct usp_error *usp_ptrace_source_create(const struct usp_source_context *cont
 	usp_watchlist_init(&sampler->watchlist);
 	sampler->context = context;
 	sampler->wall = context->options->profile.wall;
-	sampler->period_ns = context->options->profile.period;
+	sampler->period_ns = context->period_ns;
 	usp_ticker_init(&sampler->ticker, tick_ns_of(sampler), usp_now_ns());
 	struct usp_error *error = start(sampler);
 	if (error)

@@ -133,6 +133,7 @@ static void end_errand(struct usp_tracer *tracer, const struct usp_report *last)
 {
 	struct usp_errand *errand = usp_map_pointer(&tracer->errands, key_of(last->kind, last->id));
 	pthread_join(errand->thread, NULL);
+	usp_capturer_trim(errand->kit->capturer);
 	*usp_vector_add(&tracer->kits) = errand->kit;
 	usp_map_remove(&tracer->errands, key_of(last->kind, last->id));
 	free(errand);

@@ -45,9 +45,9 @@ void usp_watchlist_copy(struct usp_watchlist *list, struct usp_watched_threads *
 static bool has_go(const struct usp_space *space)
 {
 	uint64_t elf_vaddr, size;
-	for (size_t i = 0; i < space->count; i++)
-		if (space->mappings[i].module &&
-		    usp_module_section(space->mappings[i].module, ".gopclntab", &elf_vaddr, &size))
+	usp_space_each (mapping, space)
+		if (mapping->module &&
+		    usp_module_section(mapping->module, ".gopclntab", &elf_vaddr, &size))
 			return true;
 	return false;
 }

@@ -4,9 +4,9 @@
 #include "collector/session.h"
 #include "profile/counts.h"
 
-// `period_ns` is 0 for an event that is no clock. The times include those of filtered samples.
+// `is_timed` is for an event that is a clock. The times include those of filtered samples.
 // `kernel` and `cpu_ns` are left at 0.
-struct usp_counts usp_totals_counts(const struct usp_totals *totals, uint64_t period_ns, bool wall);
+struct usp_counts usp_totals_counts(const struct usp_totals *totals, bool is_timed, bool wall);
 // The same for a live recording so far.
 struct usp_counts usp_session_counts(const struct usp_session_options *options,
 				     const struct usp_session_status *status);

@@ -31,6 +31,7 @@ static inline bool usp_hold_may_stop(enum usp_hold_mode hold)
 }
 
 enum { USP_COMMAND_RATE_HZ = 999, USP_ATTACH_RATE_HZ = 99, USP_MAX_RATE_HZ = 50000 };
+enum { USP_MAX_OVERHEAD_PERCENT = 5 };
 
 struct usp_event {
 	const char *name;
@@ -48,8 +49,11 @@ struct usp_session_options {
 	const char *cgroup_path;
 	const struct usp_event *event;
 	unsigned rate_hz;
+	bool may_lower_rate; // To keep the overhead down. The user has not chosen the rate.
 	enum usp_hold_mode hold;
 	unsigned sharers; // How many recordings share this user's locked memory; 0 counts as 1.
+	uint64_t locked_bytes; // The most for the rings, whatever others need; or 0 to work that
+			       // out.
 	struct usp_profile_settings profile; // The session sets the value's name, unit and period.
 };
 
@@ -62,6 +66,7 @@ struct usp_session_status {
 	struct usp_hold_counts holds;
 	// CPU time of the process tree since the start; known only once the session has stopped.
 	uint64_t cpu_ns;
+	unsigned lowest_rate_hz; // If the rate has been lowered, or else 0.
 };
 
 struct usp_session;

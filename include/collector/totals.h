@@ -45,10 +45,11 @@ struct usp_totals {
 	uint64_t samples, filtered, lost[USP_LOSS_COUNT];
 	// Of `samples`, each is in one of these two.
 	uint64_t unsampled, by_stop[USP_STOP_COUNT];
-	uint64_t by_gap[USP_GAP_COUNT]; // Of `unsampled`.
+	uint64_t by_gap[USP_GAP_COUNT]; // The time of `unsampled`.
 	// Of those in `by_stop`. The running ones are all of them, except with --wall.
 	uint64_t unverified, by_doubt[USP_DOUBT_COUNT];
 	uint64_t running, running_unverified;
+	uint64_t repeats; // See struct usp_counts.
 	// CPU time, or events, of the filtered samples too. `running_weight` is what the samples
 	// stand for: it includes `kernel_weight`, and leaves out `unsampled_weight`.
 	uint64_t running_weight, kernel_weight, unsampled_weight;

@@ -9,6 +9,7 @@ struct usp_interp {
 	const struct usp_runtime *runtime;
 	void *facts, *state;
 	struct usp_attachment attachment;
+	uint64_t mapped_addr; // Where its file was first seen.
 	atomic_bool wants_prepare;
 	uint64_t next_prepare_ns; // The tracker's.
 };
@@ -26,8 +27,12 @@ void usp_interps_deinit(struct usp_interps *interps);
 // Fills an empty set with those of `from` that are still mapped in `space`.
 void usp_interps_keep(struct usp_interps *interps, const struct usp_interps *from,
 		      const struct usp_space *space);
-// Fills an empty set for the forked child `pid`.
-void usp_interps_fork(struct usp_interps *interps, const struct usp_interps *parent, pid_t pid);
+// Fills an empty set that knows what `parent` has found out, but has empty caches. It is for a
+// forked child, or for the same process with a new code table.
+void usp_interps_inherit(struct usp_interps *interps, const struct usp_interps *parent, pid_t pid,
+			 struct usp_code_table *codes);
+// Whether two of one image are the same runtime, perhaps with different code tables.
+bool usp_interp_is_same(const struct usp_interp *a, const struct usp_interp *b);
 // Adds the runtimes that the mapping's file holds, if they are not there yet.
 void usp_interps_attach(struct usp_interps *interps, const struct usp_mapping *mapping, pid_t pid,
 			struct usp_code_table *codes);

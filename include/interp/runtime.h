@@ -10,7 +10,7 @@ struct usp_attachment {
 	pid_t pid;
 	struct usp_module *module; // Outlives the state.
 	uint64_t bias;
-	struct usp_code_table *codes; // Outlives the state; the same after a fork.
+	struct usp_code_table *codes; // Outlives the state.
 };
 
 // A thread that stands still, for some tens of microseconds.
@@ -80,7 +80,8 @@ struct usp_runtime {
 	// The `interpreter` label, such as "CPython 3.11.2". It lasts as long as the facts.
 	const char *(*describe)(const void *facts);
 
-	// `parent` is the state of the process that this one was forked from, or NULL.
+	// `parent` is NULL, or the state of the process that this one was forked from, or the same
+	// process's with a code table that is full. Take from it nothing that points into a table.
 	void *(*attach)(void *facts, const struct usp_attachment *attachment, void *parent);
 	void (*detach)(void *state); // On any thread, after all other calls.
 	// Optional. Work too slow for a hold, such as a scan, on a process that keeps running.

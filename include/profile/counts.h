@@ -28,6 +28,9 @@ struct usp_counts {
 	uint64_t samples, lost;
 	uint64_t truncated, unverified, kernel, unsampled; // Of `samples`.
 	uint64_t running, running_unverified; // 0 unless waits were sampled too.
+	// At a lowered rate one tick gives several samples. This is the sum, over all samples, of
+	// the others that came from the same tick.
+	uint64_t repeats;
 	// Time on a CPU. `sampled_ns` includes `kernel_ns`.
 	uint64_t sampled_ns, kernel_ns, unsampled_ns;
 	uint64_t cpu_ns; // By the kernel's clocks, or 0 if that is not known.

@@ -52,5 +52,7 @@ void usp_perf_map_refresh(struct usp_perf_map *map);
 // A last refresh, for when the process has exited or called exec: whatever is written to the file
 // from then on is another program's. Closes the descriptors and keeps the names.
 void usp_perf_map_finish(struct usp_perf_map *map);
-// The name lasts as long as the map. NULL if no entry holds the address.
-const char *usp_perf_map_find(struct usp_perf_map *map, uint64_t target_addr);
+// Replaces the buffer's contents with the name, and returns that. NULL if no entry holds the
+// address.
+const char *usp_perf_map_find(struct usp_perf_map *map, uint64_t target_addr,
+			      struct usp_buffer *name);

@@ -89,14 +89,7 @@ void usp_proc_all(struct usp_ids *pids);
 void usp_proc_threads(pid_t pid, struct usp_ids *tids);
 // The process and all below it, except ourselves.
 void usp_proc_tree(pid_t pid, struct usp_ids *pids);
-// The online CPUs that the process's cpuset allows; for a pid of 0, all that are online.
-void usp_proc_cpus(pid_t pid, struct usp_ids *cpus);
 
 // Takes the next executable mapping from the text of /proc/PID/maps, which it changes. Leaves the
 // report's pid and tid as they are.
 bool usp_proc_next_mapping(char **text, struct usp_mapping_report *report);
-
-// The path of the process's control group, for the caller to free. NULL for the root or on failure.
-char *usp_proc_cgroup(pid_t pid);
-// The container id within such a path, for the caller to free, or NULL.
-char *usp_cgroup_container(const char *cgroup);

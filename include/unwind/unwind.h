@@ -23,6 +23,7 @@ enum usp_stop {
 	USP_STOP_DEFERRED, // The next rule is too slow to find during a hold.
 	USP_STOP_IN_KERNEL, // There were no registers to start from.
 	USP_STOP_NO_REGISTERS, // Nor without perf events, where no stop for them was safe.
+	USP_STOP_UNREAD, // The thread was off the CPU, and was never read there.
 	USP_STOP_COUNT,
 };
 
@@ -110,8 +111,11 @@ void usp_unwind(struct usp_unwinder *unwinder, const struct usp_unwind_request *
 // Goes on from the last frame of a walk that stopped short.
 void usp_unwind_resume(struct usp_unwinder *unwinder, const struct usp_unwind_request *request,
 		       struct usp_walk *walk);
-// Loads a module's tables now, so that its rules can be found during a hold. Any thread.
-void usp_unwind_load(struct usp_module *module);
+// Loads a module's tables now, so that its rules can be found during a hold, unless those of living
+// modules already add up to 12 MiB. Any thread, but one at a time.
+void usp_unwind_load_ahead(struct usp_module *module);
 // The bounds of the FDE around an address, as ELF addresses. Any thread, but not during a hold.
 bool usp_unwind_function(struct usp_module *module, uint64_t elf_vaddr, uint64_t *start_ret,
 			 uint64_t *end_ret);
+// Any thread calls this before it uses Capstone, whose first use is not safe beside another.
+void usp_capstone_prepare(void);

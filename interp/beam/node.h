@@ -2,7 +2,7 @@
 // structures are named as in erts/emulator/beam.
 #pragma once
 
-#include "interp/memo.h"
+#include "base/memo.h"
 #include "interp/runtime.h"
 
 enum {
@@ -141,6 +141,7 @@ const char *usp_beam_probe(const struct usp_beam_globals *globals, const struct 
 // schedulers.c. NULL until all of them have started.
 struct usp_beam_schedulers *usp_beam_schedulers_create(const struct usp_beam_globals *globals,
 						       struct usp_memory *memory);
+struct usp_beam_schedulers *usp_beam_schedulers_copy(const struct usp_beam_schedulers *schedulers);
 void usp_beam_schedulers_destroy(struct usp_beam_schedulers *schedulers);
 // The one whose stack begins a little above `sp`, or NULL.
 const struct usp_beam_scheduler *

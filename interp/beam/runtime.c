@@ -109,8 +109,18 @@ static const char *describe(const void *facts)
 	return ((const struct usp_beam_facts *)facts)->description;
 }
 
-// The emulator never forks without an exec, so a child has nothing to learn from its parent.
-static void *attach(void *facts, const struct usp_attachment *attachment, USP_UNUSED void *parent)
+static void inherit(struct usp_beam_node *node, const struct usp_beam_node *parent)
+{
+	node->probed = parent->probed;
+	node->layout = parent->layout ? &node->probed : NULL;
+	node->schedulers = usp_beam_schedulers_copy(parent->schedulers);
+	node->started = parent->started;
+	node->refused = parent->refused;
+	node->schedulers_refused = parent->schedulers_refused;
+	node->initial_call_atom = parent->initial_call_atom;
+}
+
+static void *attach(void *facts, const struct usp_attachment *attachment, void *parent)
 {
 	struct usp_beam_node *node = usp_zalloc(1, sizeof(*node));
 	node->facts = facts;
@@ -123,6 +133,8 @@ static void *attach(void *facts, const struct usp_attachment *attachment, USP_UN
 	usp_memo_init(&node->stubs, 2048, 2);
 	usp_memo_init(&node->unset_sizes, 8192, 1);
 	usp_beam_sites_init(node);
+	if (parent)
+		inherit(node, parent);
 	return node;
 }
 

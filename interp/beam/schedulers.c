@@ -131,6 +131,18 @@ struct usp_beam_schedulers *usp_beam_schedulers_create(const struct usp_beam_glo
 	return schedulers;
 }
 
+struct usp_beam_schedulers *usp_beam_schedulers_copy(const struct usp_beam_schedulers *schedulers)
+{
+	if (!schedulers)
+		return NULL;
+	struct usp_beam_schedulers *copy = usp_alloc(sizeof(*copy));
+	*copy = *schedulers;
+	memset(&copy->all, 0, sizeof(copy->all));
+	usp_vector_each (scheduler, &schedulers->all)
+		*usp_vector_add(&copy->all) = *scheduler;
+	return copy;
+}
+
 void usp_beam_schedulers_destroy(struct usp_beam_schedulers *schedulers)
 {
 	if (schedulers)

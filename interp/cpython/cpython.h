@@ -3,7 +3,7 @@
 
 #include "layout.h"
 
-#include "interp/memo.h"
+#include "base/memo.h"
 #include "interp/routine.h"
 #include "interp/runtime.h"
 

@@ -21,7 +21,12 @@ static void *attach(void *facts, const struct usp_attachment *attachment, void *
 	for (size_t i = 0; i < USP_PY_SYMBOL_COUNT; i++)
 		process->symbols[i] =
 			parent ? parent->symbols[i] : process->facts->symbols[i] + attachment->bias;
-	process->active_threads = parent ? parent->active_threads : 0;
+	if (parent) {
+		process->active_threads = parent->active_threads;
+		process->symbols_are_final = parent->symbols_are_final;
+		process->had_subinterpreters = parent->had_subinterpreters;
+		process->failures = USP_MIN(parent->failures, 0);
+	}
 	usp_memo_init(&process->lines, LINE_SLOTS, 1);
 	usp_py_codes_init(process);
 	usp_py_frames_init(process);
@@ -57,8 +62,9 @@ static void adopt_copies(struct usp_py_process *process, const struct usp_mappin
 static void prepare(void *state, const struct usp_space *space, struct usp_memory *memory)
 {
 	struct usp_py_process *process = state;
-	for (size_t i = 0; !process->symbols_are_final && i < space->count; i++)
-		adopt_copies(process, &space->mappings[i]);
+	if (!process->symbols_are_final)
+		usp_space_each (mapping, space)
+			adopt_copies(process, mapping);
 	process->symbols_are_final = true;
 	usp_py_find_threading(process, memory);
 }

@@ -1,7 +1,7 @@
 // What is known of one build of LuaJIT 2.1, and how it is found out.
 #pragma once
 
-#include "interp/memo.h"
+#include "base/memo.h"
 #include "interp/runtime.h"
 
 // Offsets that all builds with 64-bit references share (lj_obj.h, lj_jit.h). probe.c confirms them

@@ -1,5 +1,7 @@
 #include "binary.h"
 
+#include "unwind/unwind.h"
+
 #include <capstone/capstone.h>
 
 enum {
@@ -27,6 +29,7 @@ static void listing_init(struct listing *listing, const struct usp_module *modul
 {
 	*listing = (struct listing){ .elf_vaddr = start };
 	bool x86 = module->machine == EM_X86_64;
+	usp_capstone_prepare();
 	if (size > MAX_FUNCTION_SIZE || cs_open(x86 ? CS_ARCH_X86 : CS_ARCH_ARM64,
 						x86 ? CS_MODE_64 : CS_MODE_ARM, &listing->handle))
 		return;

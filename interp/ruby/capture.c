@@ -17,12 +17,12 @@ struct signs {
 	const struct usp_frame *compiled, *loop;
 };
 
-static struct signs read_signs(const struct usp_ruby *ruby, const struct usp_walk *walk)
+static struct signs read_signs(struct usp_ruby *ruby, const struct usp_walk *walk)
 {
 	struct signs signs = { 0 };
 	for (size_t i = 0; i < walk->count && !signs.in_ruby_code; i++) {
 		const struct usp_frame *frame = &walk->frames[i];
-		if (!signs.compiled && usp_ruby_is_anonymous(frame))
+		if (!signs.compiled && usp_ruby_is_compiled(ruby, walk, i))
 			signs.compiled = frame;
 		if (!signs.loop && usp_ruby_frame_in(ruby, frame, &ruby->facts->binary.loop))
 			signs.loop = frame;
@@ -116,7 +116,9 @@ static bool copy_frames(struct usp_ruby *ruby, struct usp_hold *hold,
 		.truncated = count < depth,
 	};
 	// A search may end in the remains of a frame, and a false root would spoil all later walks.
-	if (hold->walk->stop != USP_STOP_ROOT && !hold->was_searched)
+	if (hold->walk->stop == USP_STOP_ROOT
+		    ? usp_ruby_is_root(ruby, &hold->walk->frames[hold->walk->count - 1])
+		    : !hold->was_searched)
 		capture->stack_start =
 			usp_ruby_read_stack_start(ruby, hold->memory, thread->context);
 	uint8_t *bytes = usp_buffer_extend(hold->scratch, count * frame_size);
@@ -125,6 +127,7 @@ static bool copy_frames(struct usp_ruby *ruby, struct usp_hold *hold,
 	    !list_frames(hold, &stack.memory, usp_cursor_of(bytes, count * frame_size), frame_size,
 			 &shown))
 		return false;
+	usp_ruby_note_yjit(ruby, hold->space, usp_cursor_of(bytes, count * frame_size));
 	hold->capture->size = sizeof(*capture) + shown * sizeof(capture->frames[0]);
 	capture->call_stored_pc =
 		signs->compiled && !capture->in_c &&

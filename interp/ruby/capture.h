@@ -17,7 +17,7 @@ struct usp_ruby_capture {
 	struct usp_ruby_boundary boundary; // Of the innermost frame.
 	bool collecting;
 	bool truncated;
-	struct usp_ruby_stack_start stack_start; // Only if the native walk stopped short.
+	struct usp_ruby_stack_start stack_start; // Unless tables have shown the root.
 	bool in_c; // The innermost control frame, shown or not, is not of Ruby code.
 	struct usp_ruby_frame frames[]; // Innermost first.
 };

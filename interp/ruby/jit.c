@@ -1,4 +1,4 @@
-// Unwinds through the code of YJIT and ZJIT, which has no call frame information. Each rule must
+// Unwinds through YJIT's code, which has no call frame information. Each rule must
 // lead to a return address that follows one of the interpreter's own indirect calls.
 #include "jit.h"
 
@@ -14,6 +14,7 @@ enum {
 	MAX_VM_STACK_BYTES = 1 << 30,
 	CODE_REGION_BYTES = 256 << 20,
 	CALL_SETUP_BYTES = 96,
+	ARM64_FRAME_REG = 19,
 };
 
 enum site {
@@ -111,16 +112,6 @@ static enum usp_step return_by(const struct step *step, const struct record *rec
 	return return_to(step, record->pc, record->addr + 16, &record->fp);
 }
 
-// ZJIT's methods call one another, so a chain of records in its code leads to the interpreter.
-static bool is_jit_record(const struct step *step, struct record record)
-{
-	if (classify_site(step->ruby, record.pc) == SITE_DISPATCH)
-		return true;
-	return !usp_ruby_before(step->ruby->facts->layout, 4, 0) &&
-	       !is_interpreter_code(step->ruby, record.pc) && record.fp > record.addr &&
-	       record.pc - step->frame->pc + CODE_REGION_BYTES < 2 * CODE_REGION_BYTES;
-}
-
 // YJIT keeps the top of the value stack in rbx, and above it the control frame in r13.
 static bool has_yjit_registers(const struct usp_regs *regs)
 {
@@ -135,7 +126,8 @@ static enum usp_step step_x86_64(const struct step *step)
 	uint64_t sp = step->frame->sp, fp, word;
 	struct record record;
 	bool has_record = usp_regs_get(step->regs, USP_X86_RBP, &fp) &&
-			  read_record(step, fp, &record) && is_jit_record(step, record);
+			  read_record(step, fp, &record) &&
+			  classify_site(step->ruby, record.pc) == SITE_DISPATCH;
 	if (has_record && fp - sp < SMALL_FRAME_BYTES)
 		return return_by(step, &record);
 
@@ -172,15 +164,97 @@ static enum usp_step step_arm64(const struct step *step)
 				       : return_to(step, lr, sp, NULL);
 	}
 	if (has_record &&
-	    (is_jit_record(step, record) || (site == SITE_OTHER && fp - sp >= ARM64_ENTRY_BYTES)))
+	    (site == SITE_DISPATCH || (site == SITE_OTHER && fp - sp >= ARM64_ENTRY_BYTES)))
 		return return_by(step, &record);
 	return USP_STEP_UNKNOWN;
+}
+
+// YJIT reserves one region for all its code, so whatever lies between two of its addresses is its.
+static bool is_yjits(const struct usp_ruby *ruby, const struct usp_mapping *mapping)
+{
+	const uint64_t low = ruby->yjit_low;
+	return mapping && low && mapping->start <= ruby->yjit_high && mapping->end > low;
+}
+
+static void claim_for_yjit(struct usp_ruby *ruby, uint64_t addr)
+{
+	const uint64_t low = ruby->yjit_low, high = ruby->yjit_high;
+	// A frame that is half built may hold anything.
+	if (low && addr - low + CODE_REGION_BYTES > 2 * CODE_REGION_BYTES)
+		return;
+	if (addr > high)
+		ruby->yjit_high = addr;
+	if (!low || addr < low)
+		ruby->yjit_low = addr;
+}
+
+// The last word of a control frame is `jit_return`, which only YJIT sets.
+static size_t jit_return_offset(const struct usp_ruby *ruby)
+{
+	return ruby->facts->layout->frame_size - sizeof(uint64_t);
+}
+
+void usp_ruby_note_yjit(struct usp_ruby *ruby, const struct usp_space *space,
+			struct usp_cursor frames)
+{
+	struct usp_cursor frame;
+	uint64_t addr;
+	while (usp_cursor_split(&frames, ruby->facts->layout->frame_size, &frame)) {
+		if (!usp_cursor_u64_at(frame, jit_return_offset(ruby), &addr) || !addr ||
+		    (addr >= ruby->yjit_low && addr <= ruby->yjit_high))
+			continue;
+		const struct usp_mapping *mapping = usp_space_find(space, addr);
+		if (mapping && !mapping->module)
+			claim_for_yjit(ruby, addr);
+	}
+}
+
+static bool is_of_ruby_code(uint32_t flags)
+{
+	const uint32_t kind = flags & USP_RUBY_KIND_MASK;
+	return kind == USP_RUBY_KIND_METHOD || kind == USP_RUBY_KIND_BLOCK;
+}
+
+// For the first samples. YJIT's code keeps the control frame in a register.
+static bool prove_yjits(const struct step *step)
+{
+	const struct usp_mapping *mapping = step->frame->mapping;
+	const unsigned reg =
+		step->ruby->attachment.arch->machine == EM_X86_64 ? USP_X86_R13 : ARM64_FRAME_REG;
+	uint64_t control, addr, iseq, env;
+	uint32_t flags;
+	if (!mapping || !usp_regs_get(step->regs, reg, &control) || !usp_ruby_is_pointer(control) ||
+	    !usp_memory_u64(step->memory, control + jit_return_offset(step->ruby), &addr) ||
+	    addr < mapping->start || addr >= mapping->end ||
+	    !usp_memory_u64(step->memory, control + USP_RUBY_FRAME_ISEQ, &iseq) ||
+	    !usp_ruby_is_pointer(iseq) ||
+	    !usp_memory_u64(step->memory, control + USP_RUBY_FRAME_ENV, &env) ||
+	    !usp_memory_u32(step->memory, env, &flags) || !is_of_ruby_code(flags))
+		return false;
+	claim_for_yjit(step->ruby, addr);
+	return true;
+}
+
+bool usp_ruby_is_compiled(struct usp_ruby *ruby, const struct usp_walk *walk, size_t index)
+{
+	if (!usp_ruby_is_anonymous(&walk->frames[index]))
+		return false;
+	if (is_yjits(ruby, walk->frames[index].mapping))
+		return true;
+	// Such as ZJIT's. The interpreter calls other people's code only through functions of its
+	// own.
+	while (index < walk->count && usp_ruby_is_anonymous(&walk->frames[index]))
+		index++;
+	return index < walk->count && classify_site(ruby, walk->frames[index].pc) == SITE_DISPATCH;
 }
 
 enum usp_step usp_ruby_step_compiled(struct usp_ruby *ruby, const struct usp_frame *frame,
 				     struct usp_memory *memory, struct usp_regs *regs)
 {
 	const struct step step = { ruby, frame, memory, regs };
+	// In other code, such as a regular expression's, these rules would skip the native callers.
+	if (!is_yjits(ruby, frame->mapping) && !prove_yjits(&step))
+		return USP_STEP_UNKNOWN;
 	return ruby->attachment.arch->machine == EM_X86_64 ? step_x86_64(&step) : step_arm64(&step);
 }
 

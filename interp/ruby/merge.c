@@ -1,6 +1,7 @@
 // Puts Ruby frames among the native ones. Each call of rb_vm_exec runs one stretch of control
 // frames, the outermost of which is marked FINISH, so the two are paired by counting.
 #include "capture.h"
+#include "jit.h"
 #include "lines.h"
 
 enum {
@@ -60,7 +61,7 @@ static struct dispatch hide_dispatch(const struct pairing *pairing, struct span 
 	hidden[span.outer] = true;
 	for (size_t i = span.outer;
 	     i-- > span.inner && dispatch.innermost - i <= MAX_HELPERS_BEFORE_COMPILED_CODE + 1;) {
-		bool compiled = usp_ruby_is_anonymous(native(pairing, i));
+		bool compiled = usp_ruby_is_compiled(pairing->ruby, pairing->merge->walk, i);
 		if (compiled ||
 		    usp_ruby_frame_in(ruby, native(pairing, i), &ruby->facts->binary.loop)) {
 			dispatch = (struct dispatch){ i, compiled };
@@ -107,7 +108,7 @@ static bool is_method_caller(const struct pairing *pairing, size_t index)
 {
 	const struct usp_frame *frame = native(pairing, index);
 	uint64_t unused;
-	return usp_ruby_is_anonymous(frame) ||
+	return usp_ruby_is_compiled(pairing->ruby, pairing->merge->walk, index) ||
 	       usp_memo_get(&pairing->ruby->facts->method_callers,
 			    frame->function - pairing->ruby->attachment.bias, &unused);
 }
@@ -231,6 +232,8 @@ bool usp_ruby_decode(void *state, const void *capture, size_t size, struct usp_m
 	struct pairing pairing = { .ruby = state, .merge = merge, .capture = capture };
 	pairing.frame_count =
 		(size - sizeof(*pairing.capture)) / sizeof(pairing.capture->frames[0]);
+	if (!usp_ruby_check_root(pairing.ruby, merge->walk, &pairing.capture->stack_start))
+		return false;
 	pairing.rooted =
 		usp_ruby_learn_root(pairing.ruby, merge->walk, &pairing.capture->stack_start);
 	long surplus;

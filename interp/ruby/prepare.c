@@ -31,8 +31,7 @@ static uint64_t read_global(const struct usp_ruby *ruby, const struct usp_space 
 	if (usp_module_export(ruby->attachment.module, name, &elf_vaddr, NULL) &&
 	    usp_memory_u64(memory, ruby->attachment.bias + elf_vaddr, &value) && value)
 		return value;
-	for (size_t i = 0; i < space->count; i++) {
-		const struct usp_mapping *mapping = &space->mappings[i];
+	usp_space_each (mapping, space) {
 		if (mapping->module && usp_module_export(mapping->module, name, &elf_vaddr, NULL) &&
 		    usp_memory_u64(memory, mapping->bias + elf_vaddr, &value) && value)
 			return value;

@@ -5,9 +5,9 @@ enum { MAX_ROOT_FRAME_SIZE = 512 };
 struct usp_ruby_stack_start usp_ruby_read_stack_start(const struct usp_ruby *ruby,
 						      struct usp_memory *memory, uint64_t context)
 {
-	struct usp_ruby_stack_start start;
+	struct usp_ruby_stack_start start = { .is_read = true };
 	uint64_t addr = context + ruby->facts->layout->ec_stack_start - USP_RUBY_DRIFT_WORDS * 8;
-	return usp_memory_read(memory, addr, &start, sizeof(start))
+	return usp_memory_read(memory, addr, start.words, sizeof(start.words))
 		       ? start
 		       : (struct usp_ruby_stack_start){ 0 };
 }
@@ -28,6 +28,21 @@ static bool is_at_start(const struct usp_ruby_stack_start *start, const struct u
 	return false;
 }
 
+static size_t find_root(const struct usp_ruby *ruby, uint64_t pc)
+{
+	size_t index = 0;
+	while (index < USP_RUBY_MAX_ROOTS && ruby->roots[index] != pc)
+		index++;
+	return index;
+}
+
+static void add_root(struct usp_ruby *ruby, uint64_t pc)
+{
+	const size_t index = find_root(ruby, 0);
+	if (find_root(ruby, pc) == USP_RUBY_MAX_ROOTS && index < USP_RUBY_MAX_ROOTS)
+		ruby->roots[index] = pc;
+}
+
 bool usp_ruby_learn_root(struct usp_ruby *ruby, const struct usp_walk *walk,
 			 const struct usp_ruby_stack_start *start)
 {
@@ -42,8 +57,7 @@ bool usp_ruby_learn_root(struct usp_ruby *ruby, const struct usp_walk *walk,
 							     !is_at_start(start, frame + 1);
 		if (has_no_caller && !frame->interrupted && usp_ruby_in_interpreter(ruby, frame) &&
 		    is_at_start(start, frame)) {
-			usp_memo_put(&ruby->facts->roots, frame->pc - ruby->attachment.bias,
-				     &(uint64_t){ 1 });
+			add_root(ruby, frame->pc);
 			return frame == last;
 		}
 	}
@@ -52,7 +66,18 @@ bool usp_ruby_learn_root(struct usp_ruby *ruby, const struct usp_walk *walk,
 
 bool usp_ruby_is_root(const struct usp_ruby *ruby, const struct usp_frame *frame)
 {
-	uint64_t unused;
-	return !frame->interrupted &&
-	       usp_memo_get(&ruby->facts->roots, frame->pc - ruby->attachment.bias, &unused);
+	return !frame->interrupted && frame->pc && find_root(ruby, frame->pc) < USP_RUBY_MAX_ROOTS;
+}
+
+bool usp_ruby_check_root(struct usp_ruby *ruby, const struct usp_walk *walk,
+			 const struct usp_ruby_stack_start *start)
+{
+	const struct usp_frame *last = &walk->frames[walk->count - 1];
+	if (walk->stop != USP_STOP_ROOT || !start->is_read || !usp_ruby_is_root(ruby, last) ||
+	    is_at_start(start, last))
+		return true;
+	for (size_t i = 0; i < USP_RUBY_MAX_ROOTS; i++)
+		if (ruby->roots[i] == last->pc)
+			ruby->roots[i] = 0;
+	return false;
 }

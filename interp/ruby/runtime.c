@@ -31,7 +31,7 @@ struct usp_ruby_facts *usp_ruby_facts_create(const struct usp_ruby_layout *layou
 	snprintf(facts->description, sizeof(facts->description), "Ruby %s", version);
 	usp_memo_init(&facts->call_sites, SITE_SLOTS, 1);
 	usp_memo_init(&facts->method_callers, SITE_SLOTS, 1);
-	usp_memo_init(&facts->roots, SITE_SLOTS, 1);
+
 	return facts;
 }
 
@@ -40,7 +40,7 @@ static void destroy_facts(void *opaque)
 	struct usp_ruby_facts *facts = opaque;
 	usp_memo_deinit(&facts->call_sites);
 	usp_memo_deinit(&facts->method_callers);
-	usp_memo_deinit(&facts->roots);
+
 	usp_ruby_handlers_deinit(&facts->handlers);
 	free(facts);
 }
@@ -112,6 +112,13 @@ static void *attach(void *facts, const struct usp_attachment *attachment, void *
 		ruby->naming = parent->naming;
 		ruby->prepared = true;
 		ruby->proven = parent->proven;
+		ruby->yjit_low = parent->yjit_low;
+		ruby->yjit_high = parent->yjit_high;
+		for (size_t i = 0; i < USP_RUBY_MAX_ROOTS; i++)
+			ruby->roots[i] = parent->roots[i];
+		// A child has a perf map of its own, or none.
+		if (parent->attachment.pid == attachment->pid)
+			ruby->perf_map = parent->perf_map;
 	}
 	return ruby;
 }

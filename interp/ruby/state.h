@@ -1,9 +1,9 @@
 // What the CRuby reader knows of a file and of a process.
 #pragma once
 
+#include "base/memo.h"
 #include "binary.h"
 #include "handlers.h"
-#include "interp/memo.h"
 #include "interp/runtime.h"
 #include "objects.h"
 
@@ -18,7 +18,6 @@ struct usp_ruby_facts {
 	_Atomic uint64_t symbols_elf_vaddr; // Of ruby_global_symbols, once a process has shown it.
 	struct usp_memo call_sites; // Whether an ELF address follows an indirect call.
 	struct usp_memo method_callers; // The functions that were seen to call a C method.
-	struct usp_memo roots; // The return addresses into the first function of a native stack.
 };
 
 enum usp_ruby_perf_map {
@@ -26,6 +25,8 @@ enum usp_ruby_perf_map {
 	USP_RUBY_PERF_MAP_ABSENT,
 	USP_RUBY_PERF_MAP_PRESENT,
 };
+
+enum { USP_RUBY_MAX_ROOTS = 8 };
 
 // Shared by the tracker, the readers and the workers.
 struct usp_ruby {
@@ -38,6 +39,10 @@ struct usp_ruby {
 	atomic_bool proven; // A capture has read Ruby frames.
 	atomic_uint failures; // Captures that failed before that.
 	_Atomic enum usp_ruby_perf_map perf_map;
+	// The lowest and the highest address that YJIT's code is known to have, or 0.
+	_Atomic uint64_t yjit_low, yjit_high;
+	// Return addresses into the first function of a native stack, or 0.
+	_Atomic uint64_t roots[USP_RUBY_MAX_ROOTS];
 	struct usp_memo threads, functions, witnesses;
 };
 

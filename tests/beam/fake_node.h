@@ -49,7 +49,7 @@ enum {
 struct fake_node {
 	struct usp_memory memory;
 	uint8_t bytes[FAKE_SIZE];
-	struct usp_module emulator;
+	struct usp_module *emulator;
 	struct usp_beam_facts facts;
 	struct usp_attachment attachment;
 	struct usp_space *space;
@@ -147,18 +147,18 @@ static inline struct fake_node *fake_node_create(const struct usp_arch *arch)
 {
 	struct fake_node *fake = usp_zalloc(1, sizeof(*fake));
 	fake->memory.read = fake_read;
-	fake->emulator.readable = true;
+	// Any file will do: nothing reads it.
+	usp_error_destroy(usp_module_open("/proc/self/exe", &fake->emulator));
 	fake->facts = (struct usp_beam_facts){ "fake", FAKE_GLOBALS,
 					       FAKE_GLOBALS_END - FAKE_GLOBALS, false };
-	fake->attachment = (struct usp_attachment){ arch, 1, &fake->emulator, FAKE_BASE,
+	fake->attachment = (struct usp_attachment){ arch, 1, fake->emulator, FAKE_BASE,
 						    usp_code_table_create() };
-	fake->space = usp_zalloc(1, sizeof(*fake->space) + 2 * sizeof(struct usp_mapping));
-	fake->space->count = 2;
-	fake->space->mappings[0] = (struct usp_mapping){ .start = FAKE_BASE,
-							 .end = FAKE_AT(FAKE_GLOBALS),
-							 .module = &fake->emulator };
-	fake->space->mappings[1] =
-		(struct usp_mapping){ .start = FAKE_AT(FAKE_JIT), .end = FAKE_AT(FAKE_SIZE) };
+	fake->space = usp_space_create();
+	usp_space_put(&fake->space, &(struct usp_mapping){ .start = FAKE_BASE,
+							   .end = FAKE_AT(FAKE_GLOBALS),
+							   .module = fake->emulator });
+	usp_space_put(&fake->space, &(struct usp_mapping){ .start = FAKE_AT(FAKE_JIT),
+							   .end = FAKE_AT(FAKE_SIZE) });
 	fake_put_atoms(fake);
 	fake_put_module(fake);
 	fake_put_process(fake);
@@ -170,7 +170,8 @@ static inline void fake_node_destroy(struct fake_node *fake)
 {
 	usp_runtime_beam.detach(fake->state);
 	usp_code_table_unref(fake->attachment.codes);
-	free(fake->space);
+	usp_space_unref(fake->space);
+	usp_module_unref(fake->emulator);
 	free(fake);
 }
 

@@ -17,7 +17,8 @@ static int name_in_perf_map(pid_t pid)
 	struct usp_perf_map *map = usp_perf_map_create(pid, false);
 	for (uint64_t addr; scanf("%" SCNx64, &addr) == 1;) {
 		usp_perf_map_refresh(map);
-		const char *name = usp_perf_map_find(map, addr);
+		USP_CLEANUP(usp_buffer_deinit) struct usp_buffer text = { 0 };
+		const char *name = usp_perf_map_find(map, addr, &text);
 		puts(name ? name : "");
 	}
 	usp_perf_map_destroy(map);

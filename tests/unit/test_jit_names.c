@@ -36,8 +36,24 @@ static void test_later_entries_win(uint64_t seed)
 	CHECK(names.settled.count <= ADDRESSES);
 }
 
+static void test_names_that_were_written_over_are_forgotten(void)
+{
+	USP_CLEANUP(usp_jit_names_deinit) struct usp_jit_names names = { 0 };
+	int owners[ADDRESSES];
+	for (int entry = 1; entry <= 10 * ENTRIES; entry++) {
+		char line[256];
+		owners[entry % ADDRESSES] = entry;
+		usp_jit_names_feed(&names, line,
+				   snprintf(line, sizeof(line), "%x 1 %d%100s.\n",
+					    entry % ADDRESSES, entry, ""));
+	}
+	check_all(&names, owners);
+	CHECK(names.names.arena.total_size < 4 << 20);
+}
+
 int main(void)
 {
+	test_names_that_were_written_over_are_forgotten();
 	for (uint64_t seed = 1; seed <= 5; seed++)
 		test_later_entries_win(seed);
 	return 0;

@@ -1,7 +1,8 @@
-// Steps out of the frames of YJIT and ZJIT at each stage of their entry. For arm64 this is the only
+// Steps out of the frames of YJIT at each stage of their entry. For arm64 this is the only
 // check, as no packaged Ruby has a JIT there: the shapes are those of gen_entry_prologue in
 // yjit/src/codegen.rs and of FrameSetup in its backends.
 #include "../../interp/ruby/jit.h"
+#include "../../interp/ruby/root.h"
 #include "check.h"
 
 enum {
@@ -29,12 +30,7 @@ static const struct stage x86_64_stages[] = {
 	{ "body", CALLER_FP, 0, { 1, 2, 3, IN_EXEC }, IN_EXEC, SP + 32 },
 	{ "spills", CALLER_FP, 0, { 1, IN_CALLER_OF_EXEC, [9] = IN_EXEC }, IN_EXEC, SP + 80 },
 	{ "--yjit-perf", SP + 32, 0, { [4] = CALLER_FP, IN_EXEC }, IN_EXEC, SP + 48 },
-	{ "ZJIT over stale words",
-	  SP + 32,
-	  0,
-	  { [3] = IN_EXEC, CALLER_FP, COMPILED + 64 },
-	  COMPILED + 64,
-	  SP + 48 },
+
 	{ "another's code", CALLER_FP, 0, { [9] = IN_HELPER }, 0, 0 },
 };
 
@@ -43,25 +39,29 @@ static const struct stage arm64_stages[] = {
 	{ "record pushed", CALLER_FP, IN_EXEC, { CALLER_FP, IN_EXEC }, IN_EXEC, SP + 16 },
 	{ "body", SP + 48, IN_EXEC, { [6] = CALLER_FP, IN_EXEC }, IN_EXEC, SP + 64 },
 	{ "after a call", SP + 48, COMPILED, { [6] = CALLER_FP, IN_EXEC }, IN_EXEC, SP + 64 },
-	{ "ZJIT", SP + 16, COMPILED, { [2] = CALLER_FP, COMPILED + 64 }, COMPILED + 64, SP + 32 },
+
 	{ "another's code", SP, COMPILED, { CALLER_FP, IN_HELPER }, 0, 0 },
 };
 
-static void check_stage(struct usp_ruby *ruby, const struct stage *stage)
+static void check_stage(struct usp_ruby *ruby, const struct stage *stage, bool is_yjits)
 {
 	const struct usp_arch *arch = ruby->attachment.arch;
 	struct usp_memory memory = { .slice_addr = SP,
 				     .slice = (const uint8_t *)stage->stack,
 				     .slice_size = sizeof(stage->stack) };
-	const struct usp_frame frame = { .pc = COMPILED, .sp = SP, .interrupted = true };
+	const struct usp_mapping code = { .start = COMPILED, .end = COMPILED + 4096 };
+	const struct usp_frame frame = {
+		.pc = COMPILED, .sp = SP, .mapping = &code, .interrupted = true
+	};
+	ruby->yjit_low = ruby->yjit_high = is_yjits ? COMPILED + 16 : code.end;
 	struct usp_regs regs = { .pc = COMPILED };
 	usp_regs_set(&regs, arch->sp_reg, SP);
 	usp_regs_set(&regs, arch->fp_reg, stage->fp);
 	usp_regs_set(&regs, USP_ARM64_LR, stage->lr);
 	printf("%s: %s\n", arch->name, stage->name);
 	CHECK_EQ(usp_ruby_step_compiled(ruby, &frame, &memory, &regs),
-		 stage->caller_pc ? USP_STEP_CALLER : USP_STEP_UNKNOWN);
-	if (stage->caller_pc) {
+		 is_yjits && stage->caller_pc ? USP_STEP_CALLER : USP_STEP_UNKNOWN);
+	if (is_yjits && stage->caller_pc) {
 		CHECK_EQ(regs.pc, stage->caller_pc);
 		CHECK_EQ(regs.value[arch->sp_reg], stage->caller_sp);
 		CHECK_EQ(regs.value[arch->fp_reg], CALLER_FP);
@@ -82,8 +82,10 @@ static void test_steps(const struct usp_arch *arch, const struct stage *stages, 
 	usp_memo_put(&ruby.facts->call_sites, IN_EXEC - TEXT, &(uint64_t){ true });
 	usp_memo_put(&ruby.facts->call_sites, IN_HELPER - TEXT, &(uint64_t){ true });
 	usp_memo_put(&ruby.facts->call_sites, IN_CALLER_OF_EXEC - TEXT, &(uint64_t){ false });
-	for (size_t i = 0; i < count; i++)
-		check_stage(&ruby, &stages[i]);
+	for (size_t i = 0; i < count; i++) {
+		check_stage(&ruby, &stages[i], true);
+		check_stage(&ruby, &stages[i], false);
+	}
 	usp_runtime_ruby.destroy_facts(ruby.facts);
 }
 
@@ -110,8 +112,26 @@ static void test_a_stored_pc_serves_only_the_next_call(void)
 	CHECK(!stores_pc(&usp_arch_arm64, arm64, sizeof(arm64)));
 }
 
+static void test_a_misjudged_root_is_forgotten_and_was_never_shared(void)
+{
+	struct usp_module module = { 0 };
+	const struct usp_mapping mapping = { .module = &module };
+	struct usp_ruby ruby = { .attachment.module = &module }, other = ruby;
+	struct usp_frame frame = { .pc = IN_HELPER, .sp = SP, .mapping = &mapping };
+	struct usp_walk walk = { .frames = &frame, .count = 1, .stop = USP_STOP_UNMAPPED };
+	const struct usp_ruby_stack_start start = { .words = { SP + 16 }, .is_read = true };
+	CHECK(usp_ruby_learn_root(&ruby, &walk, &start));
+	CHECK(usp_ruby_is_root(&ruby, &frame) && !usp_ruby_is_root(&other, &frame));
+	walk.stop = USP_STOP_ROOT;
+	CHECK(usp_ruby_check_root(&ruby, &walk, &start));
+	// The same call, far down the stack.
+	frame.sp -= 4096;
+	CHECK(!usp_ruby_check_root(&ruby, &walk, &start) && !usp_ruby_is_root(&ruby, &frame));
+}
+
 int main(void)
 {
+	test_a_misjudged_root_is_forgotten_and_was_never_shared();
 	test_steps(&usp_arch_x86_64, x86_64_stages, USP_COUNT(x86_64_stages));
 	test_steps(&usp_arch_arm64, arm64_stages, USP_COUNT(arm64_stages));
 	test_a_stored_pc_serves_only_the_next_call();

@@ -1,4 +1,4 @@
-#include "interp/memo.h"
+#include "base/memo.h"
 
 #include "base/hash.h"
 
