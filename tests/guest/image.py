@@ -14,6 +14,8 @@ from typing import NamedTuple
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "unspool-guests"
 ROOT_SUITE = "bookworm"
+# Another of that suite's kernels, such as "6.1.0-47".
+KERNEL = os.environ.get("GUEST_KERNEL", "")
 PACKAGES = """
     base-files base-passwd bash coreutils dash grep libc-bin libstdc++6 mawk mount procps sed
     util-linux xz-utils
@@ -110,7 +112,8 @@ def build_kernel(guest, image):
     tree, ram = image / "kernel-tree", image / "initrd-tree"
     (ram / "modules").mkdir(parents=True)
     tree.mkdir()
-    unpack(guest.arch, guest.kernel_suite, [f"linux-image-{guest.arch}", "busybox-static"], tree,
+    unpack(guest.arch, ROOT_SUITE if KERNEL else guest.kernel_suite,
+           [f"linux-image-{KERNEL + '-' if KERNEL else ''}{guest.arch}", "busybox-static"], tree,
            lambda name: name.startswith(("linux-image", "busybox-static")))
     version = next((tree / "lib/modules").iterdir()).name
     run("depmod", "-b", tree, version)
@@ -129,7 +132,7 @@ def build_kernel(guest, image):
 
 def prepare(name):
     """Returns the folder that holds `kernel`, `initrd`, `disk`, and the disk's files in `root`."""
-    recipe = Path(__file__).read_bytes() + (HERE / "init").read_bytes()
+    recipe = Path(__file__).read_bytes() + (HERE / "init").read_bytes() + KERNEL.encode()
     image = CACHE / f"{name}-{hashlib.sha256(recipe).hexdigest()[:12]}"
     CACHE.mkdir(parents=True, exist_ok=True)
     with open(CACHE / f"{name}.lock", "w") as lock:

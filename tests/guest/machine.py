@@ -89,7 +89,9 @@ class GuestBox(Box):
         variables = (f"{name}={value}" for name, value in self.environment(env).items())
         words = shlex.join(map(str, ("env", "-i", *variables, *user, *command)))
         job.with_suffix(".in").write_text(input or "")
-        job.write_text(f"cd {self.path} && {words} <{job}.in >{job}.out 2>{job}.err\n")
+        # The limit of locked memory is the one that systemd and newer kernels set.
+        job.write_text(f"ulimit -l 8192 && cd {self.path} && "
+                       f"{words} <{job}.in >{job}.out 2>{job}.err\n")
         code = self.machine.run(job)
         stdout, stderr = (job.with_suffix(stream).read_text(errors="replace")
                           for stream in (".out", ".err"))

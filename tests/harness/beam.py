@@ -39,12 +39,13 @@ class Erlang:
         return [*(erl or [self.root / "bin/erl"]), *flags, "-noshell",
                 "-run", module, function, *arguments, "-s", "erlang", "halt"]
 
-    def record(self, module, *arguments, perf=False, erl=None, erl_flags=QUIET, flags=()):
+    def record(self, module, *arguments, perf=False, erl=None, erl_flags=QUIET, flags=(),
+               env=None):
         """Also leaves the profile in labelled.pb.gz."""
         command = self.command(module, *arguments, erl=erl, flags=[*erl_flags, *PERF * perf])
         if perf:
             command[-3:-3] = ["-s", "work", "remove_perf_map"]
-        return self.box.record(*command, flags=("-o", "labelled.pb.gz", *flags))
+        return self.box.record(*command, flags=("-o", "labelled.pb.gz", *flags), env=env)
 
     def altered(self, alter):
         """The start of a command for a copy of the emulator that `alter` has changed."""

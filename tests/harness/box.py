@@ -95,8 +95,14 @@ class Box:
         assert status in (None, child.returncode), f"exit {child.returncode}:\n{stdout}{stderr}"
         return subprocess.CompletedProcess(command, child.returncode, stdout, stderr)
 
-    def record(self, *command, flags=(), via=(), **options):
-        """Profiles a command, or what `flags` names. `via` is a command that starts unspool."""
+    def record(self, *command, flags=(), via=(), pin_rate=True, **options):
+        """Profiles a command, or what `flags` names. `via` is a command that starts unspool.
+
+        The usual rate is given with -F, so that the noise of a test does not depend on what a
+        sample costs here. Without `pin_rate`, unspool chooses.
+        """
+        if pin_rate and "-F" not in flags:
+            flags = ("-F", 999 if command else 99, *flags)
         output = self.path / "recording.folded"
         target = ("--", *command) if command else ()
         done = self.run(*via, self.unspool, "record", "-o", output, *flags, *target, **options)

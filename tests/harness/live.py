@@ -14,6 +14,8 @@ SAMPLERS = {
     "strict": (["--hold=ptrace"], {}),
     "ptrace": ([], {"UNSPOOL_DISABLE": "perf_event_open"}),
 }
+# Every process gets a new table of interpreted code twenty times a second.
+RENEWING = {"UNSPOOL_DISABLE": "code_reuse"}
 
 
 def wait_until(test, seconds=30):

@@ -8,6 +8,7 @@ class Sample(NamedTuple):
     names: tuple  # From root to leaf. A frame without a name is left out.
     tid: int
     nanoseconds: int
+    labels: dict
 
 
 def take_varint(stream):
@@ -56,5 +57,5 @@ def read_samples(path):
         labels = {strings[scalar(label, 1)]: strings[scalar(label, 2)] or scalar(label, 3)
                   for label in map(fields, sample[3])}
         samples.append(Sample(tuple(reversed(names)), int(labels.get("tid", 0)),
-                              list(numbers(sample[2]))[column]))
+                              list(numbers(sample[2]))[column], labels))
     return samples

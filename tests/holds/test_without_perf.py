@@ -45,3 +45,9 @@ def test_the_remains_of_a_write_are_not_taken_for_one(box):
     stacks = box.record(PYTHON, "-c", script, env=ENV).stacks.under("<module>")
     stacks.where(lambda stack: stack.names.count("<module>") == 1).require(
         lambda stack: not stack.has("write", "[kernel]"), 0.97, samples=20)
+
+
+def test_a_look_that_takes_long_does_not_favour_calls_of_the_cpu_clock(box):
+    recording = box.record(box.cc("footprint/workloads/costly.c"), 1, 0, 2, env=ENV)
+    # It spends a thousandth of its time there, but that is where the scheduler lets a look go on.
+    assert recording.stacks.share(lambda stack: stack.has("clock_gettime")) < 0.06

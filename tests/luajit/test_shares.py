@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from harness import luajit
+from harness import live, luajit
 from harness.chains import IMPOSSIBLE_AT_MOST, Chains
 from harness.shares import in_kernel
 
@@ -47,6 +47,12 @@ def test_wall_time_of_a_program_that_sleeps_three_quarters(module_box, jit):
 def test_alternating_chains(module_box, build):
     stacks = luajit.record(module_box, build, "off", "chains.lua", 2, 1000).stacks
     CHAINS.check(stacks, verified=module_box.verified_floor, samples=200)
+
+
+def test_alternating_chains_while_code_tables_are_replaced(box):
+    stacks = luajit.record(box, "debian", "off", "chains.lua", 1.5, 1000,
+                           env=live.RENEWING).stacks
+    CHAINS.check(stacks, verified=box.verified_floor, samples=200)
 
 
 @pytest.mark.parametrize("build", luajit.BUILDS)

@@ -3,8 +3,9 @@ import re
 
 import pytest
 
+from harness import live
 from harness.chains import Chains
-from harness.ruby import interpreters
+from harness.ruby import DEBIAN, DEBIAN_YJIT, interpreters
 
 CHAINS = Chains(
     ("Chains.a_outer", "Chains.a_middle", "Native.call_back", "call_back",
@@ -37,6 +38,12 @@ MOVES = Chains(
 @pytest.mark.parametrize("ruby", interpreters(pytest.mark.guest), ids=str)
 def test_alternating_chains(box, ruby):
     stacks = ruby.record(box, "chains.rb", 2).stacks
+    CHAINS.check(stacks, box.verified_floor, samples=150)
+
+
+@pytest.mark.parametrize("ruby", [DEBIAN, DEBIAN_YJIT], ids=str)
+def test_alternating_chains_while_code_tables_are_replaced(box, ruby):
+    stacks = ruby.record(box, "chains.rb", 1.5, env=live.RENEWING).stacks
     CHAINS.check(stacks, box.verified_floor, samples=150)
     stacks.without_bare_ticks().require(lambda stack: stack.whole, 0.98)
 
@@ -78,3 +85,11 @@ def test_a_thread_without_the_lock_gets_its_share(box, ruby):
     stacks.under("deflate").require(
         lambda stack: stack.has("Object#compress", "Zlib::Deflate.deflate", "deflate")
         and not stack.has("[gc]"), 0.99)
+
+
+@pytest.mark.parametrize("ruby", interpreters(), ids=str)
+def test_generated_code_that_is_not_rubys_keeps_its_native_callers(box, ruby):
+    stacks = ruby.record(box, "generated.rb", 0.4).stacks
+    stacks.where(lambda stack: stack.verified and stack.has("Native.burn_generated")).require(
+        lambda stack: stack.whole and stack.names[-3:] == (
+            "burn_generated", "enter_generated", "[jit]"), 0.97, samples=200)

@@ -1,5 +1,5 @@
+#include "base/memo.h"
 #include "check.h"
-#include "interp/memo.h"
 
 #include <pthread.h>
 

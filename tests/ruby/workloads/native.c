@@ -2,6 +2,8 @@
 #include "ruby_api.h"
 
 #include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
@@ -43,6 +45,31 @@ KEEP VALUE burn_unlocked(VALUE self, VALUE rounds)
 KEEP VALUE call_back(VALUE self)
 {
 	rb_yield(self);
+	return self;
+}
+
+KEEP static void enter_generated(void (*count_down)(long), long rounds)
+{
+	count_down(rounds);
+	__asm__ volatile("");
+}
+
+// Runs generated code that is not Ruby's, as a library of regular expressions would.
+KEEP VALUE burn_generated(VALUE self, VALUE rounds)
+{
+#ifdef __x86_64__
+	static const uint8_t code[] = { 0x48, 0xff, 0xcf, 0x75, 0xfb, 0xc3 }; // dec rdi; jnz; ret
+#else
+	static const uint32_t code[] = { 0xf1000400, 0x54ffffe1, 0xd65f03c0 }; // subs x0; b.ne; ret
+#endif
+	static char *page;
+	if (!page) {
+		page = mmap(NULL, sizeof(code), PROT_READ | PROT_WRITE | PROT_EXEC,
+			    MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+		memcpy(page, code, sizeof(code));
+		__builtin___clear_cache(page, page + sizeof(code));
+	}
+	enter_generated((void (*)(long))page, fixnum_value(rounds));
 	return self;
 }
 
@@ -95,6 +122,7 @@ void Init_native(void)
 	rb_define_module_function(module, "leaf_b", leaf_b, 1);
 	rb_define_module_function(module, "burn", burn, 1);
 	rb_define_module_function(module, "burn_unlocked", burn_unlocked, 1);
+	rb_define_module_function(module, "burn_generated", burn_generated, 1);
 	rb_define_module_function(module, "call_back", call_back, 0);
 	rb_define_module_function(module, "scribble", scribble, -1);
 }
