@@ -6,8 +6,8 @@ target is only marked.
 import sys
 from pathlib import Path
 
-from suite import (accuracy, attached, compiling, intrusion, limits, memory, merging, programs,
-                   servers, stage)
+from suite import (accuracy, attached, compiling, intrusion, limits, memory, merging, novelty,
+                   programs, servers, stage)
 from suite.checks import BadRun
 from suite.figures import HEADER
 
@@ -25,7 +25,10 @@ TABLES = {
     "merge": merging.merge,
     "growth": memory.growth,
     "churn": memory.churn,
+    "burst": novelty.burst,
+    "novelty": novelty.novelty,
     "ten-minutes": memory.ten_minutes,
+    "soak": novelty.soak,
 }
 
 
