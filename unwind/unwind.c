@@ -160,6 +160,7 @@ void usp_walker_finish(struct usp_walker *walker)
 static void walker_init(struct usp_walker *walker, struct usp_unwinder *unwinder,
 			const struct usp_unwind_request *request, struct usp_walk *walk)
 {
+	walk->space = request->space;
 	*walker = (struct usp_walker){
 		.unwinder = unwinder,
 		.request = request,

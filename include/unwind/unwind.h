@@ -59,6 +59,7 @@ struct usp_walk {
 	struct usp_frame *frames; // Innermost first.
 	struct usp_saved_regs *saved; // One for each frame, or NULL if they are not wanted.
 	size_t count, capacity;
+	const struct usp_space *space; // For a hook, while the walk is being made.
 	enum usp_stop stop;
 	struct usp_regs last_regs; // Those of the last frame, from which a walk can resume.
 };

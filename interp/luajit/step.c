@@ -14,7 +14,7 @@ enum {
 };
 
 // Returns from the frame whose top is `cfa`, below which lie `saved_count` saved words.
-static enum usp_step leave(struct usp_luajit *vm, struct usp_memory *memory, uint64_t cfa,
+static enum usp_step leave(const struct usp_luajit *vm, struct usp_memory *memory, uint64_t cfa,
 			   size_t saved_count, struct usp_regs *regs)
 {
 	const struct usp_luajit_abi *abi = vm->layout->abi;
@@ -28,10 +28,6 @@ static enum usp_step leave(struct usp_luajit *vm, struct usp_memory *memory, uin
 		usp_regs_set(regs, abi->saved_regs[i - 1], words[saved_count - 1 - i]);
 	usp_regs_set(regs, abi->arch->sp_reg, cfa);
 
-	uint64_t seen = 1;
-	if (saved_count == abi->saved_count && regs->pc &&
-	    !usp_memo_get(&vm->entry_sites, regs->pc, &seen))
-		usp_memo_put(&vm->entry_sites, regs->pc, &seen);
 	return USP_STEP_CALLER;
 }
 
@@ -148,11 +144,10 @@ static enum usp_step step_ffi_call(const struct usp_frame *frame, struct usp_mem
 	return USP_STEP_UNKNOWN;
 }
 
-enum usp_step usp_luajit_step(struct usp_luajit *vm, const struct usp_walk *walk,
-			      struct usp_memory *memory, struct usp_regs *regs)
+static enum usp_step step_frame(struct usp_luajit *vm, const struct usp_frame *frame,
+				struct usp_memory *memory, struct usp_regs *regs)
 {
 	const struct usp_luajit_abi *abi = vm->layout->abi;
-	const struct usp_frame *frame = &walk->frames[walk->count - 1];
 	const struct usp_luajit_span *span = usp_luajit_span_of(vm, frame);
 	if (span && span->leaves_trace)
 		return step_exit_handler(vm, frame, span, memory, regs);
@@ -168,4 +163,29 @@ enum usp_step usp_luajit_step(struct usp_luajit *vm, const struct usp_walk *walk
 	    frame->function == vm->interpreter_addr + vm->layout->interpreter_size)
 		return step_ffi_call(frame, memory, regs);
 	return USP_STEP_UNKNOWN;
+}
+
+// A false one would pass for a frame's end in every later trace that has that word on its stack. A
+// search, whose first frame has no pc, steps through the remains of frames too.
+static void note_entry_site(struct usp_luajit *vm, const struct usp_walk *walk, uint64_t pc)
+{
+	const struct usp_frame *frame = &walk->frames[walk->count - 1];
+	const struct usp_luajit_span *span = usp_luajit_span_of(vm, frame);
+	const bool had_whole_frame =
+		span ? span->leaves_trace || span->saved_count == vm->layout->abi->saved_count
+		     : usp_luajit_in_interpreter(vm, frame) || usp_luajit_in_anonymous_code(frame);
+	uint64_t seen = 1;
+	if (had_whole_frame && pc && walk->frames[0].pc &&
+	    !usp_memo_get(&vm->entry_sites, pc, &seen) && walk->space &&
+	    usp_space_find(walk->space, usp_arch_strip_pc(vm->layout->abi->arch, pc) - 1))
+		usp_memo_put(&vm->entry_sites, pc, &seen);
+}
+
+enum usp_step usp_luajit_step(struct usp_luajit *vm, const struct usp_walk *walk,
+			      struct usp_memory *memory, struct usp_regs *regs)
+{
+	const enum usp_step step = step_frame(vm, &walk->frames[walk->count - 1], memory, regs);
+	if (step == USP_STEP_CALLER)
+		note_entry_site(vm, walk, regs->pc);
+	return step;
 }
