@@ -286,7 +286,7 @@ const struct usp_command usp_command_top = {
 		"\n"
 		"Options:\n"
 		"  -p, --pid PID           the process\n"
-		"  -F, --frequency HZ      samples a second (99)\n"
+		"  -F, --frequency HZ      samples a second (99, and lower while the overhead is over 5%)\n"
 		"  -d, --duration SECONDS  stop after this long\n"
 		"      --wall              count time off the CPU too\n"
 		"      --hold MODE         auto (default), preempt, ptrace or none\n"

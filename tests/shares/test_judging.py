@@ -34,4 +34,5 @@ def test_an_even_loss_has_right_shares_and_still_fails(unsampled):
 @pytest.mark.parametrize("packed", [True, False])
 def test_the_reader_of_pprof(tmp_path, packed):
     path = formats.Pprof(packed=packed).add("main;work", 300, tid=7).save(tmp_path / "a.pb.gz")
-    assert pprof.read_samples(path) == [(("main", "work"), 7, 300 * formats.MILLISECOND)]
+    assert pprof.read_samples(path) == [
+        (("main", "work"), 7, 300 * formats.MILLISECOND, {"tid": 7})]
