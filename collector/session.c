@@ -138,7 +138,7 @@ static void *drive(void *argument)
 			usp_tracker_renew_codes(tracker);
 			renew_ns = usp_now_ns() + RENEW_PERIOD_NS;
 		}
-		if (usp_now_ns() >= trim_ns) {
+		if (usp_now_ns() >= trim_ns || usp_tracker_wants_trim(tracker)) {
 			usp_tracker_trim(tracker);
 			trim_ns = usp_now_ns() + TRIM_PERIOD_NS;
 		}

@@ -58,5 +58,6 @@ void usp_tracker_request_prepare(struct usp_tracker *tracker, struct usp_plan *p
 uint64_t usp_tracker_prepare(struct usp_tracker *tracker, bool at_once);
 // Forgets mappings that are gone, and closes files that no process or sample needs any more.
 void usp_tracker_trim(struct usp_tracker *tracker);
+bool usp_tracker_wants_trim(const struct usp_tracker *tracker);
 // Gives new code tables to the processes whose tables are full. It is cheap if there are none.
 void usp_tracker_renew_codes(struct usp_tracker *tracker);

@@ -55,6 +55,11 @@ void usp_tracker_trim(struct usp_tracker *tracker)
 	usp_module_cache_trim(tracker->modules);
 }
 
+bool usp_tracker_wants_trim(const struct usp_tracker *tracker)
+{
+	return usp_module_cache_has_grown(tracker->modules);
+}
+
 void usp_tracker_renew_codes(struct usp_tracker *tracker)
 {
 	USP_CLEANUP(usp_ids_deinit) struct usp_ids pids = { 0 };

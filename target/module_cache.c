@@ -7,6 +7,8 @@
 
 #define ANY_OWNER ((uid_t)-1)
 
+enum { FILLS_PER_TRIM = 96 };
+
 struct entry {
 	struct entry *next; // With the same hash of the path.
 	char *reported_path;
@@ -21,6 +23,7 @@ struct entry {
 struct usp_module_cache {
 	struct usp_module_search search;
 	struct usp_map entries;
+	size_t filled; // Since the last trim.
 };
 
 struct usp_module_cache *usp_module_cache_create(const struct usp_module_search *search)
@@ -230,8 +233,10 @@ struct usp_mapping usp_module_cache_resolve(struct usp_module_cache *cache,
 	uid_t owner;
 	if (has_other_owner(cache, entry, report, &owner))
 		entry = entry_for(cache, &key, owner, &is_new);
-	if (is_new || is_out_of_date(cache, entry, report))
+	if (is_new || is_out_of_date(cache, entry, report)) {
 		fill(cache, entry, report);
+		cache->filled++;
+	}
 	entry->used = true;
 	mapping.module = entry->module;
 	if (mapping.module)
@@ -273,4 +278,10 @@ void usp_module_cache_trim(struct usp_module_cache *cache)
 	}
 	usp_map_deinit(&cache->entries);
 	cache->entries = kept;
+	cache->filled = 0;
+}
+
+bool usp_module_cache_has_grown(const struct usp_module_cache *cache)
+{
+	return cache->filled >= FILLS_PER_TRIM;
 }

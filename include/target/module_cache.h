@@ -35,3 +35,5 @@ struct usp_mapping usp_module_cache_resolve(struct usp_module_cache *cache,
 					    const struct usp_mapping_report *report);
 // Closes modules that nothing else has referred to since the last call.
 void usp_module_cache_trim(struct usp_module_cache *cache);
+// Whether it has opened so many files since then that the next call should not wait.
+bool usp_module_cache_has_grown(const struct usp_module_cache *cache);
