@@ -113,6 +113,14 @@ static void try_locked_memory(struct usp_diagnosis *diagnosis)
 		allow(finding,
 		      usp_format("rings of %zu KiB on each of %zu CPUs at 999 Hz",
 				 events.cpus[0].samples[0].ring.size >> 10, events.cpu_count));
+	else if (events.shares_memlock)
+		refuse(finding,
+		       usp_format(
+			       "RLIMIT_MEMLOCK is %llu KiB, and this kernel shares it with the user's other "
+			       "programs, which leaves rings of %zu KiB",
+			       (unsigned long long)limit.rlim_cur >> 10,
+			       error ? 0 : events.cpus[0].samples[0].ring.size >> 10),
+		       "ulimit -l unlimited, or give --locked-memory", "--ulimit memlock=-1");
 	else
 		refuse(finding,
 		       usp_format(

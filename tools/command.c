@@ -135,6 +135,11 @@ double usp_parse_number(const struct usp_command *command, const char *option, c
 	return value;
 }
 
+uint64_t usp_parse_kib(const struct usp_command *command, const char *option, const char *text)
+{
+	return (uint64_t)usp_parse_integer(command, option, text, 1, INT32_MAX) << 10;
+}
+
 uint64_t usp_parse_seconds(const struct usp_command *command, const char *option, const char *text,
 			   double min)
 {

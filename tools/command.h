@@ -31,6 +31,8 @@ long usp_parse_integer(const struct usp_command *command, const char *option, co
 		       long min, long max);
 double usp_parse_number(const struct usp_command *command, const char *option, const char *text,
 			double min, double max);
+// Returns bytes.
+uint64_t usp_parse_kib(const struct usp_command *command, const char *option, const char *text);
 // Returns nanoseconds.
 uint64_t usp_parse_seconds(const struct usp_command *command, const char *option, const char *text,
 			   double min);

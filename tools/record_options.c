@@ -187,9 +187,7 @@ static void parse_option(struct usp_record_options *options, int option, int *ta
 			usp_parse_integer(self, "--max-depth", optarg, 1, USP_MAX_MAX_DEPTH);
 		break;
 	case FLAG_LOCKED_MEMORY:
-		session->locked_bytes =
-			(uint64_t)usp_parse_integer(self, "--locked-memory", optarg, 1, INT_MAX)
-			<< 10;
+		session->locked_bytes = usp_parse_kib(self, "--locked-memory", optarg);
 		break;
 	case FLAG_WALL:
 		session->profile.wall = true;

@@ -19,7 +19,7 @@
 #include <signal.h>
 #include <sys/signalfd.h>
 
-enum { FLAG_WALL = 256, FLAG_HOLD, FLAG_SORT };
+enum { FLAG_WALL = 256, FLAG_HOLD, FLAG_SORT, FLAG_LOCKED_MEMORY };
 enum { PLAIN_ROWS = 24, MAX_NOTICE_SIZE = 512 };
 
 static const char *const orders[] = { "self", "total", "name", NULL };
@@ -229,6 +229,8 @@ static void parse_options(struct top *top, int argc, char **argv)
 			top->duration_ns = usp_parse_seconds(self, "-d", optarg, 0.001);
 		else if (option == FLAG_WALL)
 			top->options.profile.wall = true;
+		else if (option == FLAG_LOCKED_MEMORY)
+			top->options.locked_bytes = usp_parse_kib(self, "--locked-memory", optarg);
 		else if (option == FLAG_HOLD)
 			top->options.hold =
 				usp_parse_choice(self, "--hold", optarg, usp_hold_names);
@@ -272,6 +274,7 @@ static const struct option long_options[] = {
 	{ "duration", required_argument, NULL, 'd' },
 	{ "wall", no_argument, NULL, FLAG_WALL },
 	{ "hold", required_argument, NULL, FLAG_HOLD },
+	{ "locked-memory", required_argument, NULL, FLAG_LOCKED_MEMORY },
 	{ "sort", required_argument, NULL, FLAG_SORT },
 	{ 0 },
 };
@@ -286,10 +289,11 @@ const struct usp_command usp_command_top = {
 		"\n"
 		"Options:\n"
 		"  -p, --pid PID           the process\n"
-		"  -F, --frequency HZ      samples a second (99, and lower while the overhead is over 5%)\n"
+		"  -F, --frequency HZ      samples a second (99, or less to limit the overhead)\n"
 		"  -d, --duration SECONDS  stop after this long\n"
 		"      --wall              count time off the CPU too\n"
 		"      --hold MODE         auto (default), preempt, ptrace or none\n"
+		"      --locked-memory KIB the most for perf rings, as with record\n"
 		"      --sort ORDER        self (default), total or name\n"
 		"\n"
 		"Keys:\n"

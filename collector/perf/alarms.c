@@ -112,8 +112,7 @@ static struct usp_probe *tend_probes(struct usp_ticks *ticks, pid_t next_tid)
 	return next;
 }
 
-// The doorbell rings when any thread of the target comes to this CPU.
-static void set_doorbell(struct usp_ticks *ticks, bool is_on)
+void usp_ticks_set_doorbell(struct usp_ticks *ticks, bool is_on)
 {
 	const struct usp_ring *doorbell = &ticks->probes.rings->doorbell.ring;
 	if (is_on != ticks->doorbell_is_on && doorbell->page)
@@ -187,7 +186,8 @@ struct usp_alarm usp_ticks_plan(struct usp_ticks *ticks)
 	}
 	choose_sampler(ticks, now_ns);
 	const struct usp_probe *probe = tend_probes(ticks, next ? next->tid : 0);
-	set_doorbell(ticks, !next && now_ns >= ticks->last.time_ns + IDLE_PERIODS * period(ticks));
+	usp_ticks_set_doorbell(ticks, !next && now_ns >= ticks->last.time_ns +
+								 IDLE_PERIODS * period(ticks));
 	ticks->timers.aim.id = 0;
 	ticks->slept_ns = now_ns = usp_now_ns();
 	if (ticks->probing_since_ns)

@@ -40,6 +40,7 @@ struct usp_perf_events {
 	// A thread born during the attach may have inherited events as well as its own.
 	bool may_double;
 	bool cramped; // Locked memory is short.
+	bool shares_memlock; // With the user's other programs.
 	bool may_lock_more; // For an io_uring in each reader.
 	uint64_t since_ns; // Earlier samples are of events that have been replaced.
 	// Of the events that are to replace them.

@@ -155,6 +155,7 @@ struct usp_error *usp_perf_events_map(struct usp_perf_events *events,
 {
 	struct usp_memlock memlock;
 	usp_memlock_init(&memlock, options);
+	events->shares_memlock = memlock.shared_limit;
 	struct usp_error *error = map_within(events, options, &memlock);
 	usp_memlock_deinit(&memlock);
 	return error;

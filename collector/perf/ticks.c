@@ -34,6 +34,8 @@ void usp_ticks_init(struct usp_ticks *ticks, const struct usp_perf_events *event
 
 void usp_ticks_deinit(struct usp_ticks *ticks)
 {
+	// The next reader takes it to be off.
+	usp_ticks_set_doorbell(ticks, false);
 	usp_timers_deinit(&ticks->timers);
 	usp_probes_deinit(&ticks->probes);
 }

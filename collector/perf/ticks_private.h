@@ -63,3 +63,5 @@ static inline uint64_t most_run(const struct usp_ticks *ticks, const struct usp_
 
 // Returns how many looks were due before that time.
 uint32_t usp_ticks_pass_looks(struct usp_ticks *ticks, uint64_t time_ns);
+// The doorbell rings when any thread of the target comes to this CPU.
+void usp_ticks_set_doorbell(struct usp_ticks *ticks, bool is_on);

@@ -35,5 +35,5 @@ const struct usp_mapping *usp_space_find(const struct usp_space *space, uint64_t
 const struct usp_mapping *usp_space_next(const struct usp_space *space, uint64_t target_addr);
 
 #define usp_space_each(mapping, space) \
-	for (const struct usp_mapping *mapping = usp_space_next(space, 0); mapping; \
+	for (const struct usp_mapping *(mapping) = usp_space_next(space, 0); (mapping); \
 	     (mapping) = usp_space_next(space, (mapping)->end))

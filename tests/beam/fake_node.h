@@ -203,8 +203,11 @@ static inline void fake_sample(struct fake_node *fake, const struct usp_regs *re
 					       .mapping = usp_space_find(fake->space, regs->pc),
 					       .interrupted = interrupted } };
 	size_t count = interrupted ? 1 : 3;
-	const struct usp_walk walk = { frames + 3 - count, NULL, count, count,
-				       USP_STOP_NO_RULE,   *regs };
+	const struct usp_walk walk = { .frames = frames + 3 - count,
+				       .count = count,
+				       .capacity = count,
+				       .stop = USP_STOP_NO_RULE,
+				       .last_regs = *regs };
 	USP_CLEANUP(usp_buffer_deinit) struct usp_buffer capture = { 0 };
 	USP_CLEANUP(usp_buffer_deinit) struct usp_buffer scratch = { 0 };
 	struct usp_hold hold = {
