@@ -14,8 +14,9 @@ enum {
 	FAR_BUDGET = 1024,
 	HOLD_BUDGET = 1024,
 	WALK_BUDGET = 64 << 10,
-	// Where stacks stay truncated anyway, as in a JVM, holds spend only so much on average.
+	// Where nearly all stacks stay truncated anyway, holds spend only so much on average.
 	EARNED_PER_WALK = 16,
+	EARNED_BY_WHOLE_WALK = 4 << 10,
 	MAX_DEBT = 16 << 10,
 };
 
@@ -234,7 +235,8 @@ static uint64_t find_prologue(struct usp_text *text, const struct usp_frame *fra
 
 void usp_jit_settle(const struct usp_jit_reader *reader, bool is_whole)
 {
-	const size_t earned = EARNED_PER_WALK + (is_whole ? reader->spent : 0);
+	const size_t earned =
+		EARNED_PER_WALK + (is_whole ? reader->spent + EARNED_BY_WHOLE_WALK : 0);
 	if (reader->request->in_hold)
 		*reader->debt -= USP_MIN(*reader->debt, earned);
 }

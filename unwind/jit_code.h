@@ -13,7 +13,7 @@ struct usp_jit_finding {
 
 // Lasts for one walk.
 struct usp_jit_reader {
-	size_t *debt; // Its thread's: what holds have spent in vain, and not yet earned back.
+	size_t *debt; // What this stack's holds have spent in vain, and not yet earned back.
 	struct usp_flow_graph *graph;
 	const struct usp_unwind_request *request;
 	size_t spent; // Instructions.

@@ -2,7 +2,8 @@
 
 enum {
 	// A C library's frames between a thread's start and its first function.
-	START_UP_FRAMES_MAX = 2
+	START_UP_FRAMES_MAX = 2,
+	USUAL_STACK_SIZE = 1 << 20,
 };
 
 struct usp_unwinder *usp_unwinder_create(void)
@@ -160,6 +161,8 @@ void usp_walker_finish(struct usp_walker *walker)
 static void walker_init(struct usp_walker *walker, struct usp_unwinder *unwinder,
 			const struct usp_unwind_request *request, struct usp_walk *walk)
 {
+	const uint64_t sp = walk->last_regs.value[request->arch->sp_reg];
+	size_t *debt = &unwinder->jit_debts[sp / USUAL_STACK_SIZE % USP_JIT_DEBTS];
 	walk->space = request->space;
 	*walker = (struct usp_walker){
 		.unwinder = unwinder,
@@ -169,7 +172,7 @@ static void walker_init(struct usp_walker *walker, struct usp_unwinder *unwinder
 		.spare = walk->last_regs,
 		.caller = &walker->spare,
 		.pc_mask = usp_pc_mask(request),
-		.jit = { &unwinder->jit_debt, &unwinder->graph, request, 0 },
+		.jit = { debt, &unwinder->graph, request, 0 },
 	};
 }
 

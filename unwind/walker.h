@@ -4,7 +4,7 @@
 #include "calls.h"
 #include "jit.h"
 
-enum { USP_RULE_CACHE_SIZE = 8192 };
+enum { USP_RULE_CACHE_SIZE = 8192, USP_JIT_DEBTS = 31 };
 
 struct usp_cached_rule {
 	uint64_t module_id, key;
@@ -27,7 +27,7 @@ struct usp_search_node {
 
 struct usp_unwinder {
 	struct usp_cached_rule cache[USP_RULE_CACHE_SIZE];
-	size_t jit_debt;
+	size_t jit_debts[USP_JIT_DEBTS]; // By the stack, and so by the thread.
 	struct usp_flow_graph graph;
 	// For searches.
 	struct usp_call_cache calls;

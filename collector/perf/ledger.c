@@ -10,6 +10,8 @@
 // Without scheduler statistics, a clock is the sum of two that go in steps of this.
 #define COARSE_STEP_NS (10 * USP_MS)
 #define LOSS_LASTS_NS USP_SECOND
+// Or what a thread is owed after days would all fall in one period of --every.
+#define MAX_SLACK_NS ((int64_t)(100 * USP_MS))
 #define SWEEP_PERIOD_NS (5 * USP_SECOND)
 
 enum {
@@ -86,7 +88,8 @@ static void count_up_to(struct thread *thread, uint64_t time_ns)
 
 static int64_t slack(const struct usp_ledger *ledger, const struct thread *thread)
 {
-	return USP_MAX(SLACK_PERIODS * period(ledger), thread->total_ns / SLACK_DIVISOR);
+	return USP_MAX(SLACK_PERIODS * period(ledger),
+		       USP_MIN(thread->total_ns / SLACK_DIVISOR, MAX_SLACK_NS));
 }
 
 // Neither change depends on what the sample shows, so the thread's samples stay a fair choice.

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 
 #define RECENT_NS USP_SECOND
+#define MAX_SLACK_NS ((int64_t)(100 * USP_MS))
 
 enum {
 	// A thread's samples may be this many periods off, or this fraction of its time.
@@ -40,7 +41,8 @@ bool usp_weights_explain_calls(const struct usp_weights *weights, uint64_t lag_n
 
 static int64_t slack(const struct usp_weights *weights, int64_t period_ns)
 {
-	return USP_MAX(SLACK_PERIODS * period_ns, weights->total_ns / SLACK_DIVISOR);
+	return USP_MAX(SLACK_PERIODS * period_ns,
+		       USP_MIN(weights->total_ns / SLACK_DIVISOR, MAX_SLACK_NS));
 }
 
 // Neither correction depends on what the sample shows, so the samples stay a fair choice.
