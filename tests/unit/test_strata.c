@@ -101,7 +101,7 @@ static void test_any_mix_of_waits_has_its_shares(void)
 {
 	for (uint64_t seed = 0; seed < PROGRAMS; seed++) {
 		uint64_t state = seed;
-		struct step steps[MAX_STEPS];
+		struct step steps[MAX_STEPS] = { 0 };
 		size_t count = 2 + check_random(&state) % (MAX_STEPS - 1);
 		for (size_t i = 0; i < count; i++) {
 			// From 50 us to 100 ms.

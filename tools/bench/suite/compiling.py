@@ -81,7 +81,7 @@ def perf_data() -> Iterator[Line]:
 
 
 def record_ours(command: list[str], *flags: str) -> float:
-    done = run("./unspool", "record", "-o", OUTPUT, *flags, "--", *command)
+    done = run("./unspool", "record", "-F", 999, "-o", OUTPUT, *flags, "--", *command)
     # The compiler's time in the kernel is not sampled.
     check_ours(999 * (done.cpu - done.own_cpu), 0.35, 0.9)
     return done.own_cpu * 1e3
