@@ -112,7 +112,8 @@ void usp_governor_change(struct usp_governor *governor, unsigned stride,
 	governor->changed_ns = now->wall_ns;
 	governor->window_count = 0;
 	governor->allowed_ns = governor->sampling_ns = governor->fixed_ns = 0;
-	governor->debt_ns = fmin(governor->debt_ns, MAX_DEBT_NS);
+	// The new readers start with empty caches, which is no reason to go lower still.
+	governor->debt_ns = fmin(governor->debt_ns, MAX_DEBT_NS / 2);
 }
 
 void usp_governor_rest(struct usp_governor *governor)

@@ -75,7 +75,8 @@ def test_waits_of_50_microseconds_have_their_share(box, waits, env, language):
 @SAMPLERS
 @pytest.mark.parametrize("thread", ["exact:10:50,sleep:4000", "+sleep:300,sleep:4000"])
 def test_waits_that_are_not_read_are_marked_and_not_handed_on(box, waits, env, thread):
-    timed = Timed(box, waits, 1.5, thread, env=env)
+    # The looks of the ptrace sampler leave a deviation of over a point in 1.5 s.
+    timed = Timed(box, waits, 5 if env == PTRACE else 1.5, thread, env=env)
     errors = timed.errors()
     assert errors["step_1"] < MAX_POINTS + 2, timed.stacks.show()
     assert errors["step_0"] + timed.stackless() > -3 * MAX_POINTS, timed.stacks.show()

@@ -73,7 +73,7 @@ static void test_what_a_lower_rate_cannot_mend_does_not_lower_it(void)
 static void test_the_rate_comes_back(void)
 {
 	struct simulation simulation = start();
-	run(&simulation, (struct load){ 1, .sampling_at_full_rate = 0.5 }, 2);
+	run(&simulation, (struct load){ 1, .sampling_at_full_rate = 0.5 }, 10);
 	CHECK(simulation.governor.stride >= 10);
 	run(&simulation, (struct load){ 1, .sampling_at_full_rate = 0.02 }, 60);
 	CHECK_EQ(simulation.governor.stride, 1);
