@@ -15,7 +15,9 @@ from harness import BUILD, PYTHON, native
 def test_system_calls_of_real_programs(box, command, least_whole):
     box.need(command[0])
     program = shutil.copy(BUILD / "tests/native/search", box.path)
-    output = box.run(program, *command).stdout
+    # What lies between the live frames depends on the stack's address, and so on the size of the
+    # environment. At about one address in ten, a fifth of the calls of ls get no frames.
+    output = box.run("setarch", "-R", program, *command, env={"HOME": "/"}).stdout
     counts = native.counts(output.splitlines()[-1])
     print(counts)
     total = sum(counts.values())
