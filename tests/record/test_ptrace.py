@@ -110,7 +110,7 @@ def test_an_exec_among_threads_that_are_being_stopped(box):
 
 @pytest.mark.parametrize("forks", [1, 4])
 def test_a_daemon_born_between_two_looks_is_followed(box, busy, forks):
-    recording = box.record(*["setsid", "--fork"] * forks, busy, "burn", 0.5,
+    recording = box.record(*["setsid", "--fork"] * forks, busy, "burn", 2.5,
                            flags=["-d", 60, "-F", 10], env=live.SAMPLERS["ptrace"][1])
     assert recording.stacks.under("main", "work")
 

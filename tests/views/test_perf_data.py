@@ -159,9 +159,9 @@ def test_each_event_can_be_chosen(module_box, recordings):
     assert "no event 'cycles', only cpu-clock:u, task-clock:u" in done.stderr
 
 
-def test_members_of_a_group_that_its_leader_samples(module_box, phases):
+def test_members_of_a_group_that_its_leader_samples(module_box, busy):
     flags = ["-e", "{cpu-clock,task-clock,page-faults}:Su", "--no-inherit"]
-    path = perf_record(module_box, "leader.data", flags, phases, 200)
+    path = perf_record(module_box, "leader.data", flags, busy, "faults", 0.3)
     script = module_box.run("perf", "script", "-F", "period,event", "-fi", path).stdout
     for event in ("cpu-clock", "task-clock", "page-faults"):
         counts = [int(count) for count, name in map(str.split, script.splitlines())
