@@ -62,7 +62,6 @@ void usp_tracker_expect(struct usp_tracker *tracker, pid_t pid)
 void usp_tracker_adopt(struct usp_tracker *tracker, struct usp_plan *plan,
 		       const struct usp_mapping *mapping)
 {
-
 	usp_plan_adopt(plan, mapping, tracker->offline);
 	if (!tracker->offline && mapping->module)
 		usp_unwind_load_ahead(mapping->module);

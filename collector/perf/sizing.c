@@ -21,7 +21,6 @@ enum {
 	// How long a reader may be kept from its CPU before samples are lost.
 	WANTED_DELAY_MS = 30,
 	MIN_RECORDS = 6,
-
 };
 
 static size_t wanted_slice(const struct usp_session_options *options)
